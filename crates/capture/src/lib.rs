@@ -1,0 +1,1 @@
+//! Change Data Capture for PostgreSQL and SQLite.

@@ -1,0 +1,157 @@
+use std::{fmt, io};
+
+use postgres::error::SqlState;
+use rusqlite::ErrorCode;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Errors sorted by what can happen next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The server is down or the connection broke. Trying again can work.
+    Unreachable,
+    /// Someone else holds a lock. Trying again can work.
+    Busy,
+    /// The role lacks a right, or the login failed.
+    Denied,
+    /// The request cannot be met as asked.
+    Invalid,
+    /// A range or version lies outside the history that is kept.
+    OutOfRange,
+    /// A range crosses a stretch in which changes were missed.
+    Gap,
+    /// The database is a copy that has not been adopted.
+    Passive,
+    /// The output's reader has gone, as after `| head`.
+    OutputClosed,
+    /// Anything else that a database or the system reported.
+    Failed,
+}
+
+/// A cause and, where one is known, the fix. It never holds a password.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    cause: String,
+    fix: Option<String>,
+    sql_state: Option<String>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, cause: impl Into<String>) -> Error {
+        Error { kind, cause: cause.into(), fix: None, sql_state: None }
+    }
+
+    pub fn invalid(cause: impl Into<String>) -> Error {
+        Error::new(ErrorKind::Invalid, cause)
+    }
+
+    pub fn failed(cause: impl Into<String>) -> Error {
+        Error::new(ErrorKind::Failed, cause)
+    }
+
+    /// Says what to do about it.
+    pub fn fix(mut self, fix: impl Into<String>) -> Error {
+        self.fix = Some(fix.into());
+        self
+    }
+
+    /// Puts what was being done in front of the cause.
+    pub fn context(mut self, context: impl fmt::Display) -> Error {
+        self.cause = format!("{context}: {}", self.cause);
+        self
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// PostgreSQL's five-character code, if it raised the error.
+    pub fn sql_state(&self) -> Option<&str> {
+        self.sql_state.as_deref()
+    }
+
+    /// Whether the same call may succeed later with nobody's help.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind, ErrorKind::Unreachable | ErrorKind::Busy)
+    }
+
+    /// An error that a PostgreSQL server sent.
+    pub(crate) fn from_server(code: &str, message: &str, detail: Option<&str>, hint: Option<&str>) -> Error {
+        let kind = match SqlState::from_code(code) {
+            SqlState::INSUFFICIENT_PRIVILEGE => ErrorKind::Denied,
+            SqlState::LOCK_NOT_AVAILABLE
+            | SqlState::OBJECT_IN_USE
+            | SqlState::T_R_DEADLOCK_DETECTED
+            | SqlState::T_R_SERIALIZATION_FAILURE => ErrorKind::Busy,
+            SqlState::TOO_MANY_CONNECTIONS => ErrorKind::Unreachable,
+            _ if code.starts_with("08") || code.starts_with("57P") => ErrorKind::Unreachable,
+            _ if code.starts_with("28") => ErrorKind::Denied,
+            _ => ErrorKind::Failed,
+        };
+        let cause = detail.map_or_else(|| message.to_owned(), |detail| format!("{message} ({detail})"));
+        Error { kind, cause, fix: hint.map(str::to_owned), sql_state: Some(code.to_owned()) }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.fix.iter().try_for_each(|fix| write!(f, "\nfix: {fix}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<postgres::Error> for Error {
+    fn from(error: postgres::Error) -> Error {
+        if let Some(server) = error.as_db_error() {
+            return Error::from_server(
+                server.code().code(),
+                server.message(),
+                server.detail(),
+                server.hint(),
+            );
+        }
+        let source = std::error::Error::source(&error);
+        let broken = error.is_closed()
+            || source
+                .and_then(|source| source.downcast_ref::<io::Error>())
+                .is_some_and(|source| source.kind() != io::ErrorKind::InvalidData);
+        let cause = source.map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
+        Error::new(if broken { ErrorKind::Unreachable } else { ErrorKind::Failed }, cause)
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Error {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
+                Error::new(ErrorKind::Busy, "another program holds the SQLite file's lock")
+                    .fix("try again when its transaction has ended")
+            }
+            Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
+                Error::new(ErrorKind::Denied, error.to_string())
+                    .fix("run as a user who may write the file and its folder")
+            }
+            _ => Error::failed(error.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Error {
+        // The PostgreSQL driver's COPY streams wrap its own errors in I/O errors.
+        match error.downcast::<postgres::Error>() {
+            Ok(wrapped) => wrapped.into(),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                Error::new(ErrorKind::OutputClosed, error.to_string())
+            }
+            Err(error) => Error::failed(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! How rowtide reaches a database, and the state that its parts share there.
+//!
+//! - [`Location`] is what `--db` names; [`Connection`] runs SQL on either engine.
+//! - [`catalog`] finds tables and describes them.
+//! - [`state`] keeps format versions, the binding to one database, leases and consumers' positions.
+//!
+//! Everything blocks. From async code, call it on a blocking thread.
+
+pub mod catalog;
+mod connection;
+mod engine;
+mod error;
+mod location;
+pub mod postgres;
+mod row;
+pub mod sqlite;
+pub mod state;
+mod stop;
+
+pub use connection::{Connection, Sql};
+pub use engine::{Engine, quote};
+pub use error::{Error, ErrorKind, Result};
+pub use location::Location;
+pub use row::{FromRow, FromValue};
+pub use rowtide_model::Value;
+pub use stop::{Backoff, Stop};
+
+/// Statement parameters, from anything that converts to a [`Value`].
+#[macro_export]
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &[$($crate::Value::from($value)),*] };
+}

@@ -1,0 +1,221 @@
+use std::collections::{HashMap, HashSet};
+use std::io::BufRead;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use postgres::fallible_iterator::FallibleIterator;
+use postgres::{Client, Statement};
+use rowtide_model::Value;
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::settings::{Host, Settings};
+use super::tls::SslMode;
+use super::{copy, values};
+use crate::{Error, ErrorKind, Result, Sql, quote};
+
+/// Settings that change how values print or parse, pinned wherever we turn values into text.
+pub const DISPLAY_SETTINGS: [(&str, &str); 8] = [
+    ("DateStyle", "ISO,MDY"),
+    ("IntervalStyle", "postgres"),
+    ("TimeZone", "UTC"),
+    ("extra_float_digits", "3"),
+    ("bytea_output", "hex"),
+    ("lc_monetary", "C"),
+    ("xmloption", "content"),
+    ("array_nulls", "on"),
+];
+
+/// Limits meant for the application must not end our long scans, and nobody's function in `public`
+/// may stand in for a built-in one.
+const SESSION_SETTINGS: &str = "SET search_path = pg_catalog, pg_temp; SET statement_timeout = 0;
+    SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET idle_session_timeout = 0;
+    SET default_transaction_isolation = 'read committed'; SET standard_conforming_strings = on;
+    SET client_min_messages = error; SET jit = off;
+    SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout';
+    SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// A SQL connection to one server.
+pub struct Session {
+    client: Client,
+    settings: Settings,
+    prepared: HashMap<&'static str, Statement>,
+    channels: HashSet<&'static str>,
+    search_path: Vec<String>,
+    version: u32,
+    client_encoding: &'static str,
+}
+
+impl Session {
+    /// Connects to the first host that will have us.
+    pub(crate) fn connect(settings: &Settings) -> Result<Session> {
+        let mut outcome = Err(Error::invalid("the URL names no host"));
+        for host in &settings.hosts {
+            let mut chosen = settings.clone();
+            chosen.hosts = vec![host.clone()];
+            if host.is_socket() {
+                chosen.tls.mode = SslMode::Disable;
+            }
+            outcome = Session::log_in(&chosen, host).or_else(|error| {
+                // As in libpq, `prefer` tries again in the clear if TLS is what the server objects to.
+                let objects_to_tls = error.kind() == ErrorKind::Failed && error.sql_state().is_none()
+                    || error.sql_state() == Some("28000");
+                if chosen.tls.mode != SslMode::Prefer || !objects_to_tls {
+                    return Err(error);
+                }
+                chosen.tls.mode = SslMode::Disable;
+                Session::log_in(&chosen, host).map_err(|_| error)
+            });
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome.map_err(|error| {
+            let fix = match (error.kind(), error.sql_state()) {
+                (ErrorKind::Unreachable, _) => "check the host and port, and that the server is running",
+                (_, Some("3D000")) => "check the database name",
+                _ => "check the user, the password (in the URL, PGPASSWORD or ~/.pgpass), sslmode and pg_hba.conf",
+            };
+            error.context(format!("cannot connect to {settings}")).fix(fix)
+        })
+    }
+
+    fn log_in(settings: &Settings, host: &Host) -> Result<Session> {
+        let mut config = Client::configure();
+        config
+            .host(&host.name)
+            .port(host.port)
+            .user(&settings.user)
+            .dbname(&settings.database)
+            .application_name(&settings.application_name)
+            .connect_timeout(settings.connect_timeout)
+            .target_session_attrs(settings.target)
+            .channel_binding(settings.channel_binding)
+            .keepalives_idle(Duration::from_secs(15))
+            .keepalives_interval(Duration::from_secs(5))
+            .keepalives_retries(3)
+            .ssl_mode(match settings.tls.mode {
+                SslMode::Disable => postgres::config::SslMode::Disable,
+                SslMode::Prefer => postgres::config::SslMode::Prefer,
+                _ => postgres::config::SslMode::Require,
+            });
+        if let Some(password) = settings.password(host)? {
+            config.password(password);
+        }
+        if let Some(options) = &settings.options {
+            config.options(options);
+        }
+        let mut client = config.connect(MakeRustlsConnect::new(settings.tls.client_config()?))?;
+        let facts =
+            "SELECT pg_catalog.current_schemas(false), pg_catalog.current_setting('server_version_num'),
+                            pg_catalog.getdatabaseencoding()";
+        let facts = client.query_typed_one(facts, &[])?;
+        let version = facts.try_get::<_, &str>(1)?.parse::<u32>().unwrap_or(0) / 10_000;
+        if version < 15 {
+            return Err(Error::invalid(format!(
+                "the server is PostgreSQL {version}, and rowtide needs 15 or later"
+            )));
+        }
+        let display = DISPLAY_SETTINGS.map(|(name, value)| format!("SET {name} = '{value}';")).concat();
+        // A database with no encoding may hold any bytes, and would refuse to send those as UTF-8.
+        let client_encoding = if facts.try_get::<_, &str>(2)? == "SQL_ASCII" { "SQL_ASCII" } else { "UTF8" };
+        client.batch_execute(&format!(
+            "{display} {SESSION_SETTINGS}; SET client_encoding = '{client_encoding}'"
+        ))?;
+        Ok(Session {
+            client,
+            settings: settings.clone(),
+            prepared: HashMap::new(),
+            channels: HashSet::new(),
+            search_path: facts.try_get(0)?,
+            version,
+            client_encoding,
+        })
+    }
+
+    /// The driver's own client, for COPY.
+    pub fn client(&mut self) -> &mut Client {
+        &mut self.client
+    }
+
+    /// The settings that reach this very server again.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The schemas in which the role's own sessions look for a table.
+    pub fn search_path(&self) -> &[String] {
+        &self.search_path
+    }
+
+    /// The major version, such as 15.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    pub(super) fn client_encoding(&self) -> &'static str {
+        self.client_encoding
+    }
+
+    fn prepare(&mut self, sql: Sql) -> Result<Statement> {
+        match sql {
+            Sql::Built(text) => Ok(self.client.prepare(text)?),
+            Sql::Literal(text) => {
+                if !self.prepared.contains_key(text) {
+                    self.prepared.insert(text, self.client.prepare(text)?);
+                }
+                Ok(self.prepared[text].clone())
+            }
+        }
+    }
+
+    pub(crate) fn execute(&mut self, sql: Sql, params: &[Value]) -> Result<u64> {
+        let statement = self.prepare(sql)?;
+        let mut rows = self.client.query_raw(&statement, params.iter().map(values::Param))?;
+        while rows.next()?.is_some() {}
+        Ok(rows.rows_affected().unwrap_or(0))
+    }
+
+    pub(crate) fn query(&mut self, sql: Sql, params: &[Value]) -> Result<Vec<Vec<Value>>> {
+        let statement = self.prepare(sql)?;
+        let rows = self.client.query_raw(&statement, params.iter().map(values::Param))?;
+        let cells =
+            |row: postgres::Row| (0..row.len()).map(|at| Ok(row.try_get::<_, values::Cell>(at)?.0)).collect();
+        Ok(rows.map(cells).collect()?)
+    }
+
+    /// Text COPY gives every type in its own exact form, which casts to `text` do not.
+    pub(crate) fn stream(
+        &mut self,
+        query: &str,
+        visit: &mut dyn FnMut(Vec<Value>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let statement = self.client.prepare(query)?;
+        let mut lines = self.client.copy_out(&format!("COPY ({query}) TO STDOUT"))?;
+        let mut line = Vec::new();
+        while lines.read_until(b'\n', &mut line)? > 0 {
+            line.pop();
+            let mut row = Vec::with_capacity(statement.columns().len());
+            for (field, column) in line.split(|&byte| byte == b'\t').zip(statement.columns()) {
+                row.push(
+                    copy::read_text_field(field)
+                        .map_or(Value::Null, |text| values::from_text(&text, column.type_())),
+                );
+            }
+            if visit(row)?.is_break() {
+                break;
+            }
+            line.clear();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn wait(&mut self, channel: &'static str, timeout: Duration) -> Result<()> {
+        if self.channels.insert(channel) {
+            return Ok(self.client.batch_execute(&format!("LISTEN {}", quote(channel)))?);
+        }
+        let mut notifications = self.client.notifications();
+        notifications.timeout_iter(timeout).next()?;
+        while notifications.iter().next()?.is_some() {}
+        Ok(())
+    }
+}

@@ -1,0 +1,15 @@
+//! The values that rowtide's parts exchange. Nothing here does I/O.
+
+mod change;
+mod column_type;
+mod lsn;
+mod mask;
+mod name;
+mod value;
+
+pub use change::{Change, Operation};
+pub use column_type::ColumnType;
+pub use lsn::{Lsn, ParseLsnError};
+pub use mask::UpdateMask;
+pub use name::TableName;
+pub use value::Value;

@@ -1,0 +1,55 @@
+//! The command line: one file under `commands` for each command.
+
+mod commands;
+pub mod output;
+
+use clap::Parser;
+use rowtide::{Connection, Error, Location, Result, Stop};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+/// SQL Server's Change Data Capture, for PostgreSQL and SQLite.
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+pub struct Arguments {
+    #[command(flatten)]
+    context: Context,
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+        self.command.run(&self.context)
+    }
+}
+
+/// What every command may need.
+#[derive(clap::Args)]
+pub struct Context {
+    // Kept as text, since clap would repeat a bad URL with its password.
+    /// The database: a postgres:// URL or a SQLite file
+    #[arg(long, global = true, env = "ROWTIDE_DB", hide_env_values = true, value_name = "URL|FILE")]
+    db: Option<String>,
+}
+
+impl Context {
+    pub fn location(&self) -> Result<Location> {
+        let missing = || Error::invalid("no database was given").fix("add --db URL|FILE, or set ROWTIDE_DB");
+        self.db.as_deref().ok_or_else(missing)?.parse()
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        self.location()?.connect()
+    }
+}
+
+/// A stop that Ctrl-C or SIGTERM requests. A second signal ends the process at once.
+pub fn stop_on_signal() -> Result<Stop> {
+    let stop = Stop::default();
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, stop.flag())?;
+        signal_hook::flag::register(signal, stop.flag())?;
+    }
+    Ok(stop)
+}
