@@ -1,0 +1,105 @@
+//! One reading of `sqlite_schema`, for noticing what other programs did to a table.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::definitions::fires_after;
+use crate::{Connection, Result, record};
+
+record! {
+    struct Entry {
+        kind: String,
+        name: String,
+        table: String,
+        sql: String,
+    }
+}
+
+/// The stored statements of each table, oldest first.
+pub struct Schema(HashMap<String, Vec<Entry>>);
+
+/// All that decides whether one set of our triggers sees every change of its table. They do for as
+/// long as it stays equal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableDefinition {
+    pub table: String,
+    /// `CREATE TABLE`.
+    pub statement: String,
+    /// A REPLACE on any of these deletes rows without a trigger.
+    pub unique_indexes: Vec<String>,
+    /// The names of the set's triggers and indexes.
+    pub own_objects: Vec<String>,
+    /// The application's AFTER triggers that are newer than ours. They fire first, and can hide a change.
+    pub newer_triggers: Vec<String>,
+}
+
+impl Schema {
+    /// Rises with every DDL statement and every VACUUM.
+    pub fn version(db: &mut Connection) -> Result<i64> {
+        db.query_one("PRAGMA schema_version", &[])
+    }
+
+    pub fn read(db: &mut Connection) -> Result<Schema> {
+        let all = "SELECT type, name, tbl_name, sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY rowid";
+        let mut tables = HashMap::<_, Vec<Entry>>::new();
+        for entry in db.query::<Entry>(all, &[])? {
+            tables.entry(entry.table.to_ascii_lowercase()).or_default().push(entry);
+        }
+        Ok(Schema(tables))
+    }
+
+    fn entries(&self, table: &str) -> impl Iterator<Item = &Entry> {
+        self.0.get(&table.to_ascii_lowercase()).into_iter().flatten()
+    }
+
+    /// The table that a trigger or index is on now, whatever it has been renamed to.
+    pub fn table_of(&self, object: &str) -> Option<&str> {
+        self.0.values().flatten().find(|entry| entry.name == object).map(|entry| entry.table.as_str())
+    }
+
+    /// The table's definition, as the objects whose names start with `own_prefix` depend on it.
+    pub fn definition(&self, table: &str, own_prefix: &str) -> Option<TableDefinition> {
+        let created = self.entries(table).find(|entry| entry.kind == "table")?;
+        let is_own = |entry: &&Entry| entry.name.starts_with(own_prefix);
+        let sorted = |mut texts: Vec<String>| {
+            texts.sort();
+            texts
+        };
+        let unique = self.entries(table).filter(|entry| entry.sql.starts_with("CREATE UNIQUE INDEX"));
+        let newer =
+            self.entries(table).filter(|entry| entry.kind == "trigger").skip_while(|entry| !is_own(entry));
+        let newer = newer.filter(|entry| !entry.name.starts_with("rowtide_") && fires_after(&entry.sql));
+        Some(TableDefinition {
+            table: created.name.clone(),
+            statement: created.sql.clone(),
+            unique_indexes: sorted(unique.map(|entry| entry.sql.clone()).collect()),
+            own_objects: sorted(self.entries(table).filter(is_own).map(|entry| entry.name.clone()).collect()),
+            newer_triggers: newer.map(|entry| entry.name.clone()).collect(),
+        })
+    }
+
+    /// Whether the application has BEFORE triggers on the table.
+    pub fn has_before_triggers(&self, table: &str) -> bool {
+        self.entries(table).any(|entry| {
+            entry.kind == "trigger" && !entry.name.starts_with("rowtide_") && !fires_after(&entry.sql)
+        })
+    }
+}
+
+impl TableDefinition {
+    /// Says how `now` differs, for a gap's cause.
+    pub fn difference(&self, now: &TableDefinition) -> Option<String> {
+        Some(match now.newer_triggers.first() {
+            _ if self.own_objects != now.own_objects => {
+                "the table was rebuilt, or rowtide's triggers were dropped".into()
+            }
+            _ if self.statement != now.statement => "another program altered the table".into(),
+            _ if self.unique_indexes != now.unique_indexes => {
+                "another program changed its unique indexes".into()
+            }
+            Some(trigger) => format!("the new trigger {trigger} fired ahead of rowtide's"),
+            None => return None,
+        })
+    }
+}

@@ -1,0 +1,281 @@
+//! Pieces of plain-SQL triggers that see every change of a table, in any program's connection.
+//!
+//! Two things make that hard:
+//! - A REPLACE deletes the rows in its way without firing a trigger. So BEFORE triggers note the
+//!   *candidates*: the rows that the new one collides with. A reader later finds out which were deleted.
+//! - SQLite refuses to drop a column that a trigger names. So every column is read where an outer
+//!   scope offers a NULL of the same name, to which the name falls once the column is gone.
+
+use super::definitions::{generation, index_parts, is_word, leaves, names};
+use crate::catalog::{Column, Table, TableKind};
+use crate::{Connection, Error, Result, params, quote};
+
+/// Each column is a term of one join condition, and SQLite nests an expression at most 1,000 deep.
+const MOST_COLUMNS: usize = 900;
+
+/// How to watch one table, as it is defined now.
+pub struct TriggerPlan {
+    table: String,
+    /// The columns that tell rows apart: the rowid under some name, or the key of a `WITHOUT ROWID` table.
+    pub identity: Vec<String>,
+    /// For each way to collide, the condition that finds the row in the way.
+    collisions: Vec<String>,
+    /// The columns whose update can make a row collide.
+    inputs: Vec<String>,
+    all_columns: Vec<String>,
+}
+
+impl TriggerPlan {
+    /// Fails for a table in which triggers would miss changes.
+    pub fn new(db: &mut Connection, table: &Table) -> Result<TriggerPlan> {
+        let name = &table.name.table;
+        if table.kind != TableKind::Ordinary {
+            return Err(Error::invalid(format!(
+                "{name} is a view or a virtual table, whose changes no trigger sees"
+            ))
+            .fix("name the table that holds its content"));
+        }
+        if table.columns.len() > MOST_COLUMNS {
+            return Err(
+                Error::invalid(format!("{name} has more than {MOST_COLUMNS} columns")).fix("split the table")
+            );
+        }
+        let sql =
+            db.query_one("SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = $1", params![name])?;
+        let (identity, has_rowid) = identity(db, table)?;
+        let mut new_row =
+            NewRow { table, sql, rowid: has_rowid.then(|| identity[0].clone()), inputs: Vec::new() };
+        let mut collisions = Vec::new();
+        if let Some(rowid) = new_row.rowid.clone() {
+            collisions.push(format!("{0}.{1} = NEW.{1}", quote(name), quote(&rowid)));
+            new_row.inputs.extend([rowid, "rowid".into(), "oid".into(), "_rowid_".into()]);
+        }
+        let indexes: Vec<(String, Option<String>)> = db.query(
+            r#"SELECT i.name, s.sql FROM pragma_index_list($1) i
+               LEFT JOIN sqlite_schema s ON s.type = 'index' AND s.name = i.name WHERE "unique""#,
+            params![name],
+        )?;
+        for (index, sql) in indexes {
+            let terms = db.query(
+                "SELECT name, coll FROM pragma_index_xinfo($1) WHERE key ORDER BY seqno",
+                params![&index],
+            )?;
+            let collision = new_row.collision(terms, sql.as_deref().unwrap_or(""));
+            collisions.push(
+                collision.map_err(|error| error.context(format!("the unique index {index} of {name}")))?,
+            );
+        }
+        new_row.inputs.sort();
+        new_row.inputs.dedup();
+        let all_columns = table.columns.iter().map(|column| column.name.clone()).collect();
+        Ok(TriggerPlan { table: quote(name), identity, collisions, inputs: new_row.inputs, all_columns })
+    }
+
+    /// `SELECT leading, columns…` of a trigger's `NEW` or `OLD` row. `None` selects NULL.
+    pub fn select_row(&self, row: &str, leading: &str, columns: &[Option<&str>]) -> String {
+        let list = select_list(columns, |column| format!("(SELECT {row}.{})", quote(column)));
+        format!("SELECT {leading}, {list} FROM (SELECT {}) AS {row}", nulls(columns.iter().flatten()))
+    }
+
+    /// The same of the table's rows that a BEFORE trigger's `NEW` row collides with, one query for
+    /// each way to collide. A row may come up in several.
+    pub fn select_candidates(&self, in_update: bool, leading: &str, columns: &[Option<&str>]) -> Vec<String> {
+        let TriggerPlan { table, .. } = self;
+        let list = select_list(columns, |column| match self.identity.iter().any(|part| part == column) {
+            true => format!("{table}.{}", quote(column)),
+            false => quote(column),
+        });
+        let own_row =
+            self.identity.iter().map(|part| format!("{table}.{0} = OLD.{0} COLLATE BINARY", quote(part)));
+        let others = if in_update {
+            format!(" AND NOT ({})", own_row.collect::<Vec<_>>().join(" AND "))
+        } else {
+            String::new()
+        };
+        let from = format!("{table} NATURAL LEFT JOIN (SELECT {} WHERE 0)", nulls(&self.all_columns));
+        self.collisions
+            .iter()
+            .map(|found| format!("SELECT {leading}, {list} FROM {from} WHERE {found}{others}"))
+            .collect()
+    }
+
+    /// `UPDATE OF …`, for the BEFORE trigger that looks for an update's candidates.
+    pub fn colliding_update(&self) -> String {
+        format!("UPDATE OF {}", self.inputs.iter().map(|input| quote(input)).collect::<Vec<_>>().join(", "))
+    }
+
+    /// An empty index that makes SQLite refuse incremental blob writes, which fire no trigger, and
+    /// keeps VACUUM from renumbering rows.
+    pub fn create_guard_index(&self, name: &str) -> String {
+        format!("CREATE INDEX {} ON {} ((0)) WHERE 0", quote(name), self.table)
+    }
+}
+
+/// One column of a trigger's `NEW` or `OLD` row, anywhere in the trigger.
+pub fn read_late(row: &str, column: &str) -> String {
+    format!("(SELECT (SELECT {row}.{0}) FROM (SELECT NULL AS {0}) AS {row})", quote(column))
+}
+
+fn select_list(columns: &[Option<&str>], read: impl Fn(&str) -> String) -> String {
+    columns.iter().map(|column| column.map_or_else(|| "NULL".into(), &read)).collect::<Vec<_>>().join(", ")
+}
+
+fn nulls(columns: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    columns
+        .into_iter()
+        .map(|column| format!("NULL AS {}", quote(column.as_ref())))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// The identifying columns, and whether that is the rowid.
+fn identity(db: &mut Connection, table: &Table) -> Result<(Vec<String>, bool)> {
+    let (has_rowid, key_has_index): (bool, bool) = db.query_one(
+        "SELECT NOT wr, EXISTS (SELECT 1 FROM pragma_index_list($1) WHERE origin = 'pk')
+         FROM pragma_table_list($1) WHERE schema = 'main'",
+        params![&table.name.table],
+    )?;
+    if let Some(key) = table.primary_key().filter(|_| !has_rowid || !key_has_index) {
+        return Ok((key.columns.iter().flatten().cloned().collect(), has_rowid));
+    }
+    let is_free = |alias: &&str| !table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(alias));
+    let alias = ["_rowid_", "rowid", "oid"].into_iter().find(is_free).ok_or_else(|| {
+        Error::invalid(format!("columns of {} hide every name of its rowid", table.name.table))
+            .fix("rename one")
+    })?;
+    Ok((vec![alias.into()], true))
+}
+
+/// Works out, in a BEFORE trigger, what the row will be when it is stored.
+struct NewRow<'a> {
+    table: &'a Table,
+    sql: String,
+    rowid: Option<String>,
+    inputs: Vec<String>,
+}
+
+impl<'a> NewRow<'a> {
+    /// `terms` are the index's columns, or `None` for an expression, each with its collation.
+    fn collision(&mut self, terms: Vec<(Option<String>, String)>, index_sql: &str) -> Result<String> {
+        let (expressions, partial) = index_parts(index_sql);
+        let mut conditions = Vec::new();
+        for (place, (column, collation)) in terms.into_iter().enumerate() {
+            let (stored, new) = match column.and_then(|name| self.table.column(&name)) {
+                Some(column) => (quote(&column.name), self.value(column)?),
+                None => (format!("({})", expressions[place]), self.evaluate(expressions[place])?),
+            };
+            conditions.push(format!("{stored} = {new} COLLATE {}", quote(&collation)));
+        }
+        // Without its condition the lookup could not use a partial index.
+        if let Some(partial) = partial {
+            for column in self.columns_in(partial) {
+                self.note_input(column);
+            }
+            conditions.push(format!("({partial})"));
+        }
+        Ok(conditions.join(" AND "))
+    }
+
+    fn note_input(&mut self, column: &Column) {
+        self.inputs.push(column.name.clone());
+        let expression = generation(&self.sql, &column.name).filter(|_| column.is_generated).unwrap_or("");
+        for input in self.columns_in(expression) {
+            if !self.inputs.contains(&input.name) {
+                self.note_input(input);
+            }
+        }
+    }
+
+    fn value(&mut self, column: &Column) -> Result<String> {
+        self.inputs.push(column.name.clone());
+        if let Some(expression) = generation(&self.sql, &column.name).filter(|_| column.is_generated) {
+            return self.evaluate(&expression.to_owned());
+        }
+        let given = read_late("NEW", &column.name);
+        Ok(match &column.default {
+            // REPLACE turns a NULL into the default only after BEFORE triggers. A bare word is text there.
+            Some(default) if !column.is_nullable => {
+                format!("coalesce({given}, {})", default_expression(default))
+            }
+            _ => given,
+        })
+    }
+
+    fn evaluate(&mut self, expression: &str) -> Result<String> {
+        let columns = self.columns_in(expression);
+        let cause = match () {
+            () if columns.iter().any(|column| Some(&column.name) == self.rowid.as_ref()) => {
+                "computes from the rowid"
+            }
+            () if compares(expression) => "compares values",
+            () => {
+                let mut row = vec!["NULL".to_owned()];
+                for column in columns {
+                    row.push(format!("{} AS {}", self.value(column)?, quote(&column.name)));
+                }
+                return Ok(format!("(SELECT {expression} FROM (SELECT {}))", row.join(", ")));
+            }
+        };
+        Err(Error::invalid(format!(
+            "its expression {cause}, so a trigger cannot tell which row a REPLACE deletes"
+        ))
+        .fix("index plain columns, and move any condition into the index's WHERE"))
+    }
+
+    fn columns_in(&self, expression: &str) -> Vec<&'a Column> {
+        let words = leaves(expression);
+        let is_named =
+            |column: &&Column| words.iter().any(|word| !word.starts_with('\'') && names(word, &column.name));
+        self.table.columns.iter().filter(is_named).collect()
+    }
+}
+
+/// In a column's definition a lone name is text, where in an expression it would be a column.
+fn default_expression(default: &str) -> String {
+    let keywords = ["null", "true", "false", "current_time", "current_date", "current_timestamp"];
+    let is_name = default.starts_with(|first: char| first.is_alphabetic() || "_\"`[".contains(first));
+    match leaves(default)[..] {
+        [word] if is_name && word == default && !is_word(word, &keywords) => {
+            crate::Engine::Sqlite.text(word.trim_matches(['"', '`', '[', ']']))
+        }
+        _ => format!("({default})"),
+    }
+}
+
+/// A comparison converts by its column's affinity, which a trigger's `NEW` values lack.
+fn compares(expression: &str) -> bool {
+    let words = leaves(expression);
+    words.iter().enumerate().any(|(place, word)| {
+        let (before, after) = (place.checked_sub(1).map_or("", |place| words[place]), &words[place + 1..]);
+        let next = |skipped| after.iter().find(|word| !is_word(word, &[skipped])).copied().unwrap_or("");
+        match word.to_ascii_lowercase().as_str() {
+            // `->` and `->>` read JSON.
+            ">" => !["-", ">"].contains(&before),
+            "=" | "<" | "in" | "between" => true,
+            "is" => !is_word(next("not"), &["null"]),
+            "case" => !is_word(next(""), &["when"]),
+            _ => false,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_comparisons_with_values_depend_on_affinity() {
+        for expression in ["a > '3'", "iif(a IS 1, b, c)", "CASE a WHEN 1 THEN b END", "(a IN (1))"] {
+            assert!(compares(expression), "{expression}");
+        }
+        for expression in ["lower(a)", "a ->> '$.x = 1'", "CASE WHEN a IS NOT NULL THEN b END"] {
+            assert!(!compares(expression), "{expression}");
+        }
+    }
+
+    #[test]
+    fn a_lone_name_as_a_default_is_text() {
+        let shown = ["none", "\"x\"", "CURRENT_DATE", "-1", "random()"].map(default_expression);
+        assert_eq!(shown, ["'none'", "'x'", "(CURRENT_DATE)", "(-1)", "(random())"]);
+    }
+}
