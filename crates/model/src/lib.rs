@@ -5,6 +5,7 @@ mod column_type;
 mod lsn;
 mod mask;
 mod name;
+pub mod tsql;
 mod value;
 
 pub use change::{Change, Operation};
