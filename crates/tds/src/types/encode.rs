@@ -1,0 +1,95 @@
+use rowtide_model::tsql::{Length, SqlType, SqlValue};
+
+use super::{COLLATION, FIXED, NO_LENGTH, NULL_CHUNKS, id, scalar};
+use crate::token::put_utf16;
+
+/// Declares a type, always in the form that can be NULL.
+pub fn put_type(out: &mut Vec<u8>, sql_type: SqlType) {
+    let (id, collation) = match sql_type {
+        SqlType::Decimal { precision, scale } => {
+            return out.extend([id::DECIMAL, scalar::decimal_size(precision), precision, scale]);
+        }
+        SqlType::Date => return out.push(id::DATE),
+        SqlType::Time(digits) => return out.extend([id::TIME, digits]),
+        SqlType::DateTime2(digits) => return out.extend([id::DATETIME2, digits]),
+        SqlType::DateTimeOffset(digits) => return out.extend([id::DATETIMEOFFSET, digits]),
+        SqlType::Char(_) => (id::CHAR, &COLLATION[..]),
+        SqlType::VarChar(_) => (id::VARCHAR, &COLLATION[..]),
+        SqlType::NChar(_) => (id::NCHAR, &COLLATION[..]),
+        SqlType::NVarChar(_) => (id::NVARCHAR, &COLLATION[..]),
+        SqlType::Binary(_) => (id::BINARY, &[][..]),
+        SqlType::VarBinary(_) => (id::VARBINARY, &[][..]),
+        _ => {
+            let fixed = FIXED.iter().filter(|fixed| fixed.0 == sql_type);
+            return out.extend(fixed.flat_map(|&(_, _, id, size)| [id, size]));
+        }
+    };
+    out.push(id);
+    out.extend(byte_limit(sql_type).unwrap_or(NO_LENGTH).to_le_bytes());
+    out.extend(collation);
+}
+
+/// `None` for `max`.
+fn byte_limit(sql_type: SqlType) -> Option<u16> {
+    let Some(Length::Limit(length)) = sql_type.length() else { return None };
+    let unit = if matches!(sql_type, SqlType::NChar(_) | SqlType::NVarChar(_)) { 2 } else { 1 };
+    Some(length.max(1).saturating_mul(unit).min(8000))
+}
+
+/// `None`, with part of the value written, if it cannot be sent as this type without loss.
+pub fn put_value(out: &mut Vec<u8>, sql_type: SqlType, value: &SqlValue) -> Option<()> {
+    let start = out.len();
+    match (sql_type.length(), value) {
+        (None, SqlValue::Null) => out.push(0),
+        (Some(Length::Limit(_)), SqlValue::Null) => out.extend(NO_LENGTH.to_le_bytes()),
+        (Some(Length::Max), SqlValue::Null) => out.extend(NULL_CHUNKS.to_le_bytes()),
+        (None, _) => {
+            out.push(0);
+            scalar::encode(out, sql_type, value)?;
+            out[start] = (out.len() - start - 1) as u8;
+        }
+        (Some(Length::Limit(_)), _) => {
+            let limit = usize::from(byte_limit(sql_type)?);
+            out.extend([0; 2]);
+            put_content(out, sql_type, value)?;
+            let room = limit.checked_sub(out.len() - start - 2)?;
+            out.extend(padding(sql_type).iter().cycle().take(room));
+            let length = (out.len() - start - 2) as u16;
+            out[start..start + 2].copy_from_slice(&length.to_le_bytes());
+        }
+        (Some(Length::Max), _) => {
+            // The total length, then one chunk, then the empty chunk that ends the value.
+            out.extend([0; 12]);
+            put_content(out, sql_type, value)?;
+            let length = i32::try_from(out.len() - start - 12).ok()?;
+            out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+            if length > 0 {
+                out[start + 8..start + 12].copy_from_slice(&length.to_le_bytes());
+                out.extend([0; 4]);
+            }
+        }
+    }
+    Some(())
+}
+
+fn put_content(out: &mut Vec<u8>, sql_type: SqlType, value: &SqlValue) -> Option<()> {
+    match (sql_type, value) {
+        (SqlType::NChar(_) | SqlType::NVarChar(_), SqlValue::Text(text)) => put_utf16(out, text),
+        (SqlType::Char(_) | SqlType::VarChar(_), SqlValue::Text(text)) => {
+            let (bytes, _, lost_characters) = encoding_rs::WINDOWS_1252.encode(text);
+            out.extend_from_slice((!lost_characters).then_some(&bytes)?);
+        }
+        (SqlType::Binary(_) | SqlType::VarBinary(_), SqlValue::Bytes(bytes)) => out.extend_from_slice(bytes),
+        _ => return None,
+    }
+    Some(())
+}
+
+fn padding(sql_type: SqlType) -> &'static [u8] {
+    match sql_type {
+        SqlType::Char(_) => b" ",
+        SqlType::NChar(_) => b" \0",
+        SqlType::Binary(_) => b"\0",
+        _ => b"",
+    }
+}
