@@ -28,6 +28,18 @@ pub enum ErrorKind {
     Failed,
 }
 
+impl ErrorKind {
+    /// The SQLSTATE with which our PostgreSQL functions raise an error of this kind.
+    pub fn sql_state(self) -> &'static str {
+        match self {
+            ErrorKind::OutOfRange => "RT001",
+            ErrorKind::Gap => "RT002",
+            ErrorKind::Passive => "RT003",
+            _ => "RT000",
+        }
+    }
+}
+
 /// A cause and, where one is known, the fix. It never holds a password.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -91,7 +103,10 @@ impl Error {
             SqlState::TOO_MANY_CONNECTIONS => ErrorKind::Unreachable,
             _ if code.starts_with("08") || code.starts_with("57P") => ErrorKind::Unreachable,
             _ if code.starts_with("28") => ErrorKind::Denied,
-            _ => ErrorKind::Failed,
+            _ => [ErrorKind::OutOfRange, ErrorKind::Gap, ErrorKind::Passive]
+                .into_iter()
+                .find(|kind| kind.sql_state() == code)
+                .unwrap_or(ErrorKind::Failed),
         };
         let cause = detail.map_or_else(|| message.to_owned(), |detail| format!("{message} ({detail})"));
         Error { kind, cause, fix: hint.map(str::to_owned), sql_state: Some(code.to_owned()) }

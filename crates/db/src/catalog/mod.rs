@@ -2,6 +2,7 @@
 
 mod names;
 mod postgres;
+mod selection;
 mod sqlite;
 mod types;
 
@@ -9,6 +10,7 @@ use rowtide_model::{ColumnType, TableName};
 
 pub use self::names::{Pattern, parse_identifier, parse_identifiers};
 pub use self::postgres::{PostgresType, postgres_type};
+pub use self::selection::Selection;
 pub use self::types::column_type;
 use crate::{Connection, Engine, Error, Result, quote};
 

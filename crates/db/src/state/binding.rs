@@ -21,16 +21,17 @@ pub enum Standing {
     Copy,
 }
 
+/// The query behind the fingerprint. The table's own OID shows a dump that was restored over the
+/// database that it came from.
+pub const POSTGRES_FINGERPRINT: &str =
+    "SELECT concat_ws('/', system_identifier, d.oid, 'rowtide.binding'::regclass::oid),
+            CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END
+     FROM pg_control_system(), pg_database d WHERE datname = current_database()";
+
 /// What tells this database from its copies: a lasting part, and the timeline. `None` on a standby.
 fn fingerprint(db: &mut Connection) -> Result<(String, Option<String>)> {
     match db.engine() {
-        // The table's own OID shows a dump that was restored over the database that it came from.
-        Engine::Postgres => db.query_one(
-            "SELECT concat_ws('/', system_identifier, d.oid, 'rowtide.binding'::regclass::oid),
-                    CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END
-             FROM pg_control_system(), pg_database d WHERE datname = current_database()",
-            &[],
-        ),
+        Engine::Postgres => db.query_one(POSTGRES_FINGERPRINT, &[]),
         Engine::Sqlite => {
             let file = db.sqlite().path().metadata()?;
             let born =

@@ -1,0 +1,170 @@
+//! Starting and ending the tracking of a table, and following its DDL.
+
+use rowtide_db::catalog::{Table, TableKind};
+use rowtide_db::state::{binding, may_administer};
+use rowtide_db::{Connection, Error, Result, params};
+
+use crate::store::{FORMAT, exclusively, is_copy};
+use crate::table::{self, Condition, Row};
+use crate::{Settings, TrackedTable, by_engine, find, patterns, settings, turn_on};
+
+/// Tracks a table, and turns tracking on if it is off. For one that is tracked already, this mends
+/// what DDL has broken. `None` leaves column tracking as it is, which at first is off.
+pub fn track(db: &mut Connection, source: &Table, tracks_columns: Option<bool>) -> Result<TrackedTable> {
+    check_trackable(source)?;
+    db.transaction(|db| {
+        if settings(db)?.is_none() {
+            turn_on(db, &Settings::default())?;
+        }
+        exclusively(db, |db| {
+            if is_copy(db)? {
+                binding::require_original(db)?;
+            }
+            match find(db, &source.name)? {
+                Some(mut table) => {
+                    table.tracks_columns = tracks_columns.unwrap_or(table.tracks_columns);
+                    mend(db, &table)?;
+                }
+                None => {
+                    let id = new_id(db, source)?;
+                    attach(db, &TrackedTable::new(id, source.clone(), tracks_columns.unwrap_or(false)))?;
+                }
+            }
+            find(db, &source.name)?
+                .ok_or_else(|| Error::failed(format!("{} has just been renamed", source.name)))
+        })
+    })
+}
+
+/// Removes a table's triggers and history. No kept pattern takes it in again.
+pub fn untrack(db: &mut Connection, table: &TrackedTable) -> Result<()> {
+    exclusively(db, |db| {
+        patterns::leave_out(db, &table.name)?;
+        retire(db, table.id)
+    })
+}
+
+/// Follows DDL: renames functions, starts a table's history afresh where changes may have been
+/// missed, forgets dropped tables, and takes in new ones that match a pattern. A role that may not
+/// do so does nothing, and a table that is locked or cannot be mended is left for the next time.
+pub fn refresh(db: &mut Connection) -> Result<()> {
+    if !FORMAT.open(db)? || !may_administer(db)? || is_copy(db)? {
+        return Ok(());
+    }
+    for row in table::rows(db)? {
+        let is_sound = match table::resolve(db, &row)? {
+            Some(table) => matches!(by_engine!(inspect(db, &table))?, Condition::Sound),
+            None => false,
+        };
+        if !is_sound {
+            try_aside(db, |db| follow(db, &row))?;
+        }
+    }
+    patterns::take_in_new_tables(db)
+}
+
+/// Runs `work` all or nothing, and only warns if it fails while the connection lasts.
+pub(crate) fn try_aside(db: &mut Connection, work: impl FnOnce(&mut Connection) -> Result<()>) -> Result<()> {
+    exclusively(db, |db| {
+        db.batch("SAVEPOINT aside")?;
+        if let Err(error) = work(db) {
+            db.batch("ROLLBACK TO aside").map_err(|_| error.clone())?;
+            tracing::warn!("{error}");
+        }
+        db.batch("RELEASE aside")
+    })
+}
+
+fn follow(db: &mut Connection, seen: &Row) -> Result<()> {
+    // Another process may have been quicker.
+    let Some(row) = table::rows(db)?.into_iter().find(|row| row.id == seen.id) else { return Ok(()) };
+    match table::resolve(db, &row)? {
+        Some(table) => {
+            mend(db, &table).map_err(|error| error.context(format!("cannot go on tracking {}", table.name)))
+        }
+        None => retire(db, row.id),
+    }
+}
+
+fn mend(db: &mut Connection, table: &TrackedTable) -> Result<()> {
+    match by_engine!(inspect(db, table))? {
+        Condition::Sound => Ok(()),
+        Condition::Outdated => {
+            by_engine!(update(db, table))?;
+            save_layout(db, table)
+        }
+        Condition::Broken(cause) => {
+            check_trackable(&table.source)?;
+            by_engine!(break_history(db, table.id, &cause))?;
+            attach(db, table)?;
+            tracing::warn!(
+                "The history of {} starts afresh, as {cause}. Its consumers must reload.",
+                table.name
+            );
+            Ok(())
+        }
+    }
+}
+
+/// Puts the triggers in place, with a history that starts now.
+pub(crate) fn attach(db: &mut Connection, table: &TrackedTable) -> Result<()> {
+    db.execute(
+        "INSERT INTO rowtide.tracked_tables (id, schema_name, table_name, tracks_columns, is_retired)
+         VALUES ($1, '', '', false, false) ON CONFLICT (id) DO UPDATE SET is_retired = false",
+        params![table.id],
+    )?;
+    let version = by_engine!(attach(db, table))?;
+    db.execute(
+        "UPDATE rowtide.tracked_tables SET begin_version = $2, min_valid_version = $2, cleanup_version = NULL WHERE id = $1",
+        params![table.id, version],
+    )?;
+    save_layout(db, table)
+}
+
+/// The break takes a version, so that a consumer who was up to date is not so after the table is
+/// tracked again. Cleanup removes the row once the log is empty.
+pub(crate) fn retire(db: &mut Connection, id: i32) -> Result<()> {
+    by_engine!(detach(db, id))?;
+    by_engine!(break_history(db, id, "it was not tracked for a time"))?;
+    db.execute("UPDATE rowtide.tracked_tables SET is_retired = true WHERE id = $1", params![id]).map(drop)
+}
+
+fn save_layout(db: &mut Connection, table: &TrackedTable) -> Result<()> {
+    if table.is_current() {
+        return Ok(());
+    }
+    db.execute(
+        "UPDATE rowtide.tracked_tables SET schema_name = $2, table_name = $3, tracks_columns = $4, layout = $5 WHERE id = $1",
+        params![table.id, &table.name.schema, &table.name.table, table.tracks_columns, table.layout()],
+    )
+    .map(drop)
+}
+
+/// A table that was tracked before gets its id back, and with it the break.
+fn new_id(db: &mut Connection, source: &Table) -> Result<i32> {
+    let retired = db.query_opt(
+        "SELECT id FROM rowtide.tracked_tables WHERE is_retired AND schema_name = $1 AND table_name = $2",
+        params![&source.name.schema, &source.name.table],
+    )?;
+    match retired {
+        Some(id) => Ok(id),
+        None => db.query_one(
+            "UPDATE rowtide.tracking SET last_table_id = last_table_id + 1 RETURNING last_table_id",
+            &[],
+        ),
+    }
+}
+
+pub(crate) fn check_trackable(source: &Table) -> Result<()> {
+    let (cause, fix) = match source.kind {
+        TableKind::Partition => ("is a partition", "track the partitioned table that it belongs to"),
+        TableKind::View | TableKind::External => {
+            ("is a view, or a foreign or virtual table", "track the table that holds its rows")
+        }
+        _ if source.primary_key().is_none() => {
+            ("has no primary key", "add one, or capture the table with `rowtide enable`, which needs none")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!("{} {cause}", source.name)).fix(fix))
+}

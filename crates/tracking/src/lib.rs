@@ -1,0 +1,54 @@
+//! Change Tracking: which rows have changed since a version, on PostgreSQL and SQLite.
+//!
+//! Triggers log the primary key of each changed row in the writer's own transaction, so no process
+//! has to run. A consumer keeps one number, and reads current values from the table itself:
+//!
+//! ```no_run
+//! # use std::ops::ControlFlow;
+//! # fn round(db: &mut rowtide_db::Connection, orders: &rowtide_tracking::TrackedTable, last: i64) -> rowtide_db::Result<i64> {
+//! rowtide_tracking::Reader::default().snapshot(db, |db, version| {
+//!     rowtide_tracking::changes(db, orders, Some(last), &["status".into()], |change| {
+//!         println!("{:?} {:?} {:?}", change.operation, change.key, change.values);
+//!         Ok(ControlFlow::Continue(()))
+//!     })?;
+//!     Ok(version)
+//! })
+//! # }
+//! ```
+
+mod cleanup;
+mod configure;
+mod patterns;
+mod postgres;
+mod read;
+mod reader;
+mod settings;
+mod source;
+pub mod sql;
+mod sqlite;
+mod status;
+mod store;
+mod table;
+mod versions;
+
+pub use cleanup::{Cleaned, cleanup, time_left};
+pub use configure::{refresh, track, untrack};
+pub use patterns::{Tracked, track_all, untrack_all};
+pub use read::{TrackedChange, changes};
+pub use reader::Reader;
+pub use settings::{Retention, RetentionUnit, Settings, settings, turn_off, turn_on};
+pub use status::{TableStatus, status};
+pub use store::{adopt, uninstall};
+pub use table::{TrackedTable, find, tables};
+pub use versions::{check, current_version, merge_versions, min_valid_version, set_context};
+
+/// Calls the function of this name in the module of the connection's engine.
+macro_rules! by_engine {
+    ($function:ident($db:ident $(, $argument:expr)*)) => {
+        match $db.engine() {
+            rowtide_db::Engine::Postgres => crate::postgres::$function($db $(, $argument)*),
+            rowtide_db::Engine::Sqlite => crate::sqlite::$function($db $(, $argument)*),
+        }
+    };
+}
+use by_engine;

@@ -1,0 +1,124 @@
+//! Putting a table's triggers in place, and noticing what other programs' DDL has done to them.
+
+use rowtide_db::sqlite::Schema;
+use rowtide_db::{Connection, Error, Result, params, quote};
+use rowtide_model::TableName;
+use serde::{Deserialize, Serialize};
+
+use super::{counter, log_name, triggers};
+use crate::TrackedTable;
+use crate::table::Condition;
+
+/// What the triggers were written for.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Shape {
+    own_objects: Vec<String>,
+    /// Each unique index by its statement, which outlasts DROP COLUMN, and by the numbers of its
+    /// columns, which outlast renames.
+    unique_indexes: Vec<(String, Option<String>)>,
+}
+
+/// What the triggers are on now, if they are still there.
+pub(crate) fn locate(db: &mut Connection, id: i32) -> Result<Option<TableName>> {
+    let trigger = format!("{}insert", triggers::prefix(id));
+    let table: Option<String> =
+        db.query_opt("SELECT tbl_name FROM sqlite_schema WHERE name = $1", params![trigger])?;
+    Ok(table.map(|table| TableName::new("main", table)))
+}
+
+pub(crate) fn inspect(db: &mut Connection, table: &TrackedTable) -> Result<Condition> {
+    let stored: String =
+        db.query_one("SELECT shape FROM rowtide.tracked_tables WHERE id = $1", params![table.id])?;
+    let stored: Shape = serde_json::from_str(&stored)
+        .map_err(|error| Error::failed(format!("what is stored about {} is damaged: {error}", table.name)))?;
+    let now = shape(db, table)?;
+    let is_known = |(statement, columns): &(String, Option<String>)| {
+        stored
+            .unique_indexes
+            .iter()
+            .any(|known| known.0 == *statement || columns.is_some() && known.1 == *columns)
+    };
+    Ok(if now.own_objects != stored.own_objects {
+        Condition::Broken("the table was rebuilt, or rowtide's triggers were dropped".into())
+    } else if !now.unique_indexes.iter().all(is_known) {
+        Condition::Broken("it has a new unique index, by which a REPLACE deletes rows unseen".into())
+    } else if let Some(trigger) = interrupting_trigger(db, table)? {
+        Condition::Broken(format!("the new trigger {trigger} can end a write before rowtide's has seen it"))
+    } else if now != stored || !table.is_current() {
+        Condition::Outdated
+    } else {
+        Condition::Sound
+    })
+}
+
+/// Creates the log and the triggers, and returns the version from which they see everything.
+pub(crate) fn attach(db: &mut Connection, table: &TrackedTable) -> Result<i64> {
+    detach(db, table.id)?;
+    db.batch(&triggers::create_log(table))?;
+    create_triggers(db, table)?;
+    counter(db)
+}
+
+pub(crate) fn update(db: &mut Connection, table: &TrackedTable) -> Result<()> {
+    if !table.is_current() {
+        // Column ids may have shifted, and a new column's updates were not noted.
+        db.batch(&format!("UPDATE {} SET columns = NULL WHERE columns IS NOT NULL", log_name(table.id)))?;
+    }
+    drop_triggers(db, table.id)?;
+    create_triggers(db, table)
+}
+
+pub(crate) fn detach(db: &mut Connection, id: i32) -> Result<()> {
+    drop_triggers(db, id)?;
+    db.batch(&format!("DROP TABLE IF EXISTS {}", log_name(id)))
+}
+
+fn create_triggers(db: &mut Connection, table: &TrackedTable) -> Result<()> {
+    let statements = triggers::create(db, table)?;
+    db.batch(&statements)?;
+    let shape = serde_json::json!(shape(db, table)?).to_string();
+    db.execute("UPDATE rowtide.tracked_tables SET shape = $2 WHERE id = $1", params![table.id, shape])
+        .map(drop)
+}
+
+fn drop_triggers(db: &mut Connection, id: i32) -> Result<()> {
+    let own: Vec<(String, String)> = db.query(
+        "SELECT type, name FROM sqlite_schema WHERE instr(name, $1) = 1",
+        params![triggers::prefix(id)],
+    )?;
+    own.iter().try_for_each(|(kind, name)| db.batch(&format!("DROP {kind} {}", quote(name))))
+}
+
+fn shape(db: &mut Connection, table: &TrackedTable) -> Result<Shape> {
+    let name = &table.name.table;
+    let own_objects = db.query(
+        "SELECT name FROM sqlite_schema WHERE tbl_name = $1 AND instr(name, $2) = 1 ORDER BY name",
+        params![name, triggers::prefix(table.id)],
+    )?;
+    let unique_indexes = db.query(
+        r#"SELECT sql, (SELECT CASE WHEN min(cid) >= 0 AND NOT partial THEN group_concat(cid || ' ' || coll) END
+                        FROM pragma_index_xinfo(list.name) WHERE key)
+           FROM pragma_index_list($1) AS list JOIN sqlite_schema USING (name)
+           WHERE "unique" AND origin = 'c' AND type = 'index' ORDER BY list.name"#,
+        params![name],
+    )?;
+    Ok(Shape { own_objects, unique_indexes })
+}
+
+/// An AFTER trigger that is newer than ours fires first. `RAISE(IGNORE)` and `RAISE(FAIL)` then keep the
+/// row's change, and skip ours.
+fn interrupting_trigger(db: &mut Connection, table: &TrackedTable) -> Result<Option<String>> {
+    let raising: Vec<String> = db.query(
+        "SELECT name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = $1 COLLATE NOCASE
+             AND (sql LIKE '%raise%(%ignore%' OR sql LIKE '%raise%(%fail%')",
+        params![&table.name.table],
+    )?;
+    if raising.is_empty() {
+        return Ok(None);
+    }
+    let definition = Schema::read(db)?.definition(&table.name.table, &triggers::prefix(table.id));
+    Ok(definition
+        .into_iter()
+        .flat_map(|definition| definition.newer_triggers)
+        .find(|name| raising.contains(name)))
+}

@@ -1,0 +1,83 @@
+//! What tracking keeps in the database: installing it, adopting a copy, and removing it.
+
+use rowtide_db::state::binding::{self, Standing};
+use rowtide_db::state::{Format, Readers, require_administrator, share_table};
+use rowtide_db::{Connection, Result, params};
+
+use crate::{by_engine, configure, table};
+
+pub(crate) const FORMAT: Format = Format { part: "tracking", migrations: &[create] };
+
+fn create(db: &mut Connection) -> Result<()> {
+    db.batch(
+        "CREATE TABLE rowtide.tracking (
+             id int PRIMARY KEY, is_on boolean NOT NULL, last_table_id int NOT NULL, auto_cleanup boolean NOT NULL,
+             retention_period int NOT NULL, retention_unit int NOT NULL, max_wait_minutes int NOT NULL);
+         INSERT INTO rowtide.tracking VALUES (1, false, 0, false, 0, 0, 0);
+         CREATE TABLE rowtide.tracked_tables (
+             id int PRIMARY KEY, schema_name text NOT NULL, table_name text NOT NULL, tracks_columns boolean NOT NULL,
+             is_retired boolean NOT NULL, begin_version bigint, min_valid_version bigint, cleanup_version bigint,
+             -- A change of the shape voids the history. One of the layout only calls for new triggers.
+             shape text, layout text);
+         CREATE TABLE rowtide.tracking_patterns (pattern text PRIMARY KEY, rule text NOT NULL)",
+    )?;
+    for name in ["rowtide.tracking", "rowtide.tracked_tables", "rowtide.tracking_patterns"] {
+        share_table(db, name, Readers::Everyone)?;
+    }
+    by_engine!(create(db))
+}
+
+/// Runs `work` in a transaction in which nobody else changes what is tracked.
+pub(crate) fn exclusively<T>(
+    db: &mut Connection,
+    work: impl FnOnce(&mut Connection) -> Result<T>,
+) -> Result<T> {
+    db.transaction(|db| {
+        require_administrator(db)?;
+        db.query::<i32>(db.engine().pick("SELECT id FROM rowtide.tracking FOR UPDATE", "SELECT 1"), &[])?;
+        work(db)
+    })
+}
+
+/// Voids every version of a restored copy, and tracks its tables afresh. Call it before
+/// [`binding::rebind`], in the same transaction. A promoted standby needs nothing.
+pub fn adopt(db: &mut Connection) -> Result<()> {
+    if !FORMAT.open(db)? || binding::standing(db)? != Standing::Copy {
+        return Ok(());
+    }
+    exclusively(db, |db| {
+        // No line of history commits once a microsecond, so none has reached this version.
+        let version = db.now()?.as_microsecond();
+        by_engine!(start_over(db, version))?;
+        db.batch("DELETE FROM rowtide.tracked_tables WHERE is_retired")?;
+        // Reading is refused until the binding is renewed, and attaching reads the version.
+        let stored: (String, String) =
+            db.query_one("SELECT fingerprint, timeline FROM rowtide.binding", &[])?;
+        binding::rebind(db)?;
+        for row in table::rows(db)? {
+            match table::resolve(db, &row)? {
+                Some(table) if !table.key.is_empty() => configure::attach(db, &table)?,
+                _ => configure::retire(db, row.id)?,
+            }
+        }
+        let restore = "UPDATE rowtide.binding SET fingerprint = $1, timeline = $2";
+        db.execute(restore, params![stored.0, stored.1]).map(drop)
+    })
+}
+
+/// Removes the triggers, the history and everything else that tracking has made.
+pub fn uninstall(db: &mut Connection) -> Result<()> {
+    FORMAT.uninstall(db, |db| {
+        require_administrator(db)?;
+        for row in table::rows(db)? {
+            by_engine!(detach(db, row.id))?;
+        }
+        by_engine!(remove(db))?;
+        db.batch("DROP TABLE rowtide.tracking_patterns; DROP TABLE rowtide.tracked_tables; DROP TABLE rowtide.tracking")
+    })
+}
+
+/// Whether this is a copy that has not been adopted. Its versions are the original's, and void.
+pub(crate) fn is_copy(db: &mut Connection) -> Result<bool> {
+    Ok(binding::standing(db)? == Standing::Copy)
+}
