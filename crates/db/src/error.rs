@@ -22,6 +22,8 @@ pub enum ErrorKind {
     Gap,
     /// The database is a copy that has not been adopted.
     Passive,
+    /// Nothing is wrong: the work was set aside, since a stop was requested or its settings changed.
+    Interrupted,
     /// The output's reader has gone, as after `| head`.
     OutputClosed,
     /// Anything else that a database or the system reported.

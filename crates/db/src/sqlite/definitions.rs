@@ -71,15 +71,17 @@ pub(super) fn is_word(token: Token, words: &[&str]) -> bool {
     words.iter().any(|word| token.eq_ignore_ascii_case(word))
 }
 
-/// Whether the token is this name, in any of SQLite's quotes.
-pub(super) fn names(token: Token, name: &str) -> bool {
+/// A name without its quotes, of which SQLite has four kinds.
+pub(super) fn unquote(token: Token) -> String {
     match token.get(..1) {
-        Some("[") => token.trim_matches(['[', ']']).eq_ignore_ascii_case(name),
-        Some(quote @ ("\"" | "`" | "'")) => {
-            token.eq_ignore_ascii_case(&format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2))))
-        }
-        _ => token.eq_ignore_ascii_case(name),
+        Some("[") => token[1..token.len() - 1].to_owned(),
+        Some(quote @ ("\"" | "`" | "'")) => token[1..token.len() - 1].replace(&quote.repeat(2), quote),
+        _ => token.to_owned(),
     }
+}
+
+pub(super) fn names(token: Token, name: &str) -> bool {
+    unquote(token).eq_ignore_ascii_case(name)
 }
 
 /// What stands between the commas of a statement's first brackets, and the tokens after those.

@@ -58,6 +58,11 @@ impl Schema {
         self.0.values().flatten().find(|entry| entry.name == object).map(|entry| entry.table.as_str())
     }
 
+    /// The stored statement of one of a table's triggers or indexes.
+    pub fn statement(&self, table: &str, object: &str) -> Option<&str> {
+        self.entries(table).find(|entry| entry.name == object).map(|entry| entry.sql.as_str())
+    }
+
     /// The table's definition, as the objects whose names start with `own_prefix` depend on it.
     pub fn definition(&self, table: &str, own_prefix: &str) -> Option<TableDefinition> {
         let created = self.entries(table).find(|entry| entry.kind == "table")?;

@@ -6,7 +6,7 @@
 //! - SQLite refuses to drop a column that a trigger names. So every column is read where an outer
 //!   scope offers a NULL of the same name, to which the name falls once the column is gone.
 
-use super::definitions::{generation, index_parts, is_word, leaves, names};
+use super::definitions::{generation, index_parts, is_word, leaves, names, unquote};
 use crate::catalog::{Column, Table, TableKind};
 use crate::{Connection, Error, Result, params, quote};
 
@@ -114,6 +114,16 @@ impl TriggerPlan {
 /// One column of a trigger's `NEW` or `OLD` row, anywhere in the trigger.
 pub fn read_late(row: &str, column: &str) -> String {
     format!("(SELECT (SELECT {row}.{0}) FROM (SELECT NULL AS {0}) AS {row})", quote(column))
+}
+
+/// The columns that a stored trigger reads from `NEW`, in order. SQLite keeps their names current
+/// through `RENAME COLUMN`, so this is where a rename can be told from a drop and an add.
+pub fn new_columns_read(trigger_sql: &str) -> Vec<String> {
+    leaves(trigger_sql)
+        .windows(3)
+        .filter(|words| words[..2] == ["NEW", "."])
+        .map(|words| unquote(words[2]))
+        .collect()
 }
 
 fn select_list(columns: &[Option<&str>], read: impl Fn(&str) -> String) -> String {
@@ -236,7 +246,7 @@ fn default_expression(default: &str) -> String {
     let is_name = default.starts_with(|first: char| first.is_alphabetic() || "_\"`[".contains(first));
     match leaves(default)[..] {
         [word] if is_name && word == default && !is_word(word, &keywords) => {
-            crate::Engine::Sqlite.text(word.trim_matches(['"', '`', '[', ']']))
+            crate::Engine::Sqlite.text(&unquote(word))
         }
         _ => format!("({default})"),
     }
