@@ -164,6 +164,21 @@ impl Connection {
         self.within(self.engine().pick("BEGIN ISOLATION LEVEL REPEATABLE READ", "BEGIN"), work)
     }
 
+    /// Runs `work` in a transaction, or in a savepoint of the open one, which outlives its failure.
+    /// The inner error is `work`'s; the outer one means that the transaction is lost.
+    pub fn attempt<T>(&mut self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<Result<T>> {
+        self.transaction(|db| {
+            db.batch("SAVEPOINT attempt")?;
+            let outcome = work(db);
+            db.batch(if outcome.is_ok() {
+                "RELEASE attempt"
+            } else {
+                "ROLLBACK TO attempt; RELEASE attempt"
+            })?;
+            Ok(outcome)
+        })
+    }
+
     fn within<T>(
         &mut self,
         begin: &'static str,

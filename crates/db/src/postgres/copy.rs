@@ -117,6 +117,14 @@ impl Rows {
         }
     }
 
+    /// The `COPY` that takes these rows, into a table with its column list.
+    pub fn copy_statement(&self, destination: &str) -> String {
+        format!(
+            "COPY {destination} FROM STDIN{}",
+            if self.format == Format::Binary { " (FORMAT binary)" } else { "" }
+        )
+    }
+
     /// Sends the rows through a prepared `COPY` of their format, and starts over.
     pub fn send(&mut self, client: &mut Client, copy: &Statement) -> Result<()> {
         let mut writer = client.copy_in(copy)?;

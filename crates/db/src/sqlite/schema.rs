@@ -42,11 +42,22 @@ impl Schema {
 
     pub fn read(db: &mut Connection) -> Result<Schema> {
         let all = "SELECT type, name, tbl_name, sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY rowid";
+        db.query(all, &[]).map(Schema::from_entries)
+    }
+
+    /// Only one table's part.
+    pub fn of_table(db: &mut Connection, table: &str) -> Result<Schema> {
+        let some = "SELECT type, name, tbl_name, sql FROM sqlite_schema
+                    WHERE sql IS NOT NULL AND tbl_name = $1 COLLATE NOCASE ORDER BY rowid";
+        db.query(some, crate::params![table]).map(Schema::from_entries)
+    }
+
+    fn from_entries(entries: Vec<Entry>) -> Schema {
         let mut tables = HashMap::<_, Vec<Entry>>::new();
-        for entry in db.query::<Entry>(all, &[])? {
+        for entry in entries {
             tables.entry(entry.table.to_ascii_lowercase()).or_default().push(entry);
         }
-        Ok(Schema(tables))
+        Schema(tables)
     }
 
     fn entries(&self, table: &str) -> impl Iterator<Item = &Entry> {

@@ -86,4 +86,14 @@ impl Stream {
         let status = [b"r".as_slice(), &position, &position, &position, &[0; 8], &[1]].concat();
         self.wire.send(|out| frontend::CopyData::new(status.as_slice()).map(|data| data.write(out)))
     }
+
+    /// Ends the stream once the server has taken in the last confirmation. A socket that is closed with
+    /// data unread is reset, and the server would never see it.
+    pub fn finish(mut self) -> Result<()> {
+        self.wire.send(|out| {
+            frontend::copy_done(out);
+            Ok(())
+        })?;
+        self.wire.skip_to(b'c', PATIENCE).map(drop)
+    }
 }
