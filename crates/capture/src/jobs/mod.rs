@@ -1,0 +1,21 @@
+//! The capture job and the cleanup job.
+//!
+//! Their settings and their last run are stored in the database, and a lease decides who runs them.
+//! So any number of processes may call [`run`]: one works, and another takes over.
+
+mod capture;
+mod cleanup;
+mod schedule;
+mod service;
+mod settings;
+mod statistics;
+mod turn;
+
+pub use capture::{CatchUp, capture_once, catch_up, scan};
+pub use cleanup::{Cleaned, clean_up, clean_up_instance};
+pub use service::{Background, run};
+pub(crate) use settings::create;
+pub use settings::{Job, JobChange, JobKind, change_job, job, start_job, stop_job};
+pub use statistics::Totals;
+pub(crate) use statistics::{ScanCounts, plant_aggregate};
+pub(crate) use turn::{LEASE, Pulse, Turn};

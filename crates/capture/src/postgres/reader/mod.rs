@@ -1,0 +1,277 @@
+//! Reading the slot's stream into change tables.
+//!
+//! One thread drains the socket, then writes what it got. The server goes on decoding into its own
+//! send buffer meanwhile, so the two overlap with no queue of ours in between. The slot is told only
+//! of positions that are stored: a slot that stands further on has been tampered with.
+
+mod batch;
+mod decoder;
+mod signals;
+mod target;
+
+use std::time::{Duration, Instant};
+
+use rowtide_db::postgres::copy::Format;
+use rowtide_db::postgres::replication::{Event, Stream};
+use rowtide_db::state::binding;
+use rowtide_db::{Connection, Error, Result, params};
+use rowtide_model::Lsn;
+
+use self::decoder::Decoder;
+use super::{checks, probe, signal_mark, slot};
+use crate::configure::restart_log;
+use crate::jobs::{Pulse, Turn};
+use crate::source::Log;
+use crate::storage::state;
+use crate::{SCANNED, instances};
+
+/// How long a scan waits for its first transaction, and for the rest of one that has begun.
+const PATIENCE: Duration = Duration::from_millis(100);
+const CONFIRM_EVERY: Duration = Duration::from_millis(500);
+
+/// Each scan costs the server a commit. So a busy log is left to fill for a moment, this long for
+/// each transaction of the last scan: not at all at a thousand a second, and up to `LONGEST_PAUSE`.
+const PAUSE_PER_TRANSACTION: Duration = Duration::from_micros(300);
+const LONGEST_PAUSE: Duration = Duration::from_millis(40);
+
+/// Storing a position writes WAL too, a little. Less than this is not worth passing, or we would
+/// chase our own writes for ever.
+const IDLE_STEP_BYTES: u64 = 4096;
+
+pub(super) struct Reader {
+    stream: Stream,
+    decoder: Decoder,
+    /// All below this is durable.
+    stored: Lsn,
+    /// The server has sent all below this WAL position.
+    sent: u64,
+    took_idle_step: bool,
+    confirmed_at: Instant,
+    next_scan: Instant,
+    mark: Option<Mark>,
+    catalog: String,
+    next_probe: Instant,
+}
+
+/// A place in the log to be reached, and what will be known of the catalog there.
+struct Mark {
+    lsn: Lsn,
+    verified: Option<(String, Lsn)>,
+}
+
+impl Reader {
+    pub fn open(turn: &mut Turn) -> Result<Reader> {
+        let db = &mut *turn.db;
+        checks::not_a_synchronous_standby(db)?;
+        let state = state::load(db)?;
+        if let Some(cause) = slot::loss(db, state.position)? {
+            return Err(start_over(turn, cause));
+        }
+        let all = instances(db)?;
+        let is_binary =
+            !*turn.needs_text && all.iter().flat_map(|instance| &instance.columns).all(target::can_be_binary);
+        let position = state.position.position();
+        let stream = slot::with_free_slot(db, |db, slot| {
+            let mut stream = Stream::connect(db.postgres())?;
+            stream.start(&format!(
+                "START_REPLICATION SLOT {} LOGICAL {:X}/{:X} (proto_version '1', publication_names 'rowtide', messages 'true', binary '{is_binary}')",
+                slot.name,
+                position >> 32,
+                position as u32,
+            ))?;
+            Ok(stream)
+        })?;
+        // Only now that the slot is ours can it no longer move.
+        let stream = stream
+            .filter(|_| slot::loss(db, state.position).is_ok_and(|loss| loss.is_none()))
+            .ok_or_else(state::interrupted)?;
+        let format = if is_binary { Format::Binary } else { Format::Text };
+        Ok(Reader {
+            stream,
+            decoder: Decoder::new(db, all, format, &state)?,
+            stored: state.position,
+            sent: 0,
+            took_idle_step: false,
+            confirmed_at: Instant::now(),
+            next_scan: Instant::now(),
+            mark: None,
+            catalog: state.catalog,
+            next_probe: Instant::now(),
+        })
+    }
+
+    /// Decodes what has arrived, up to the next start or end of a transaction. False if it ran out first.
+    #[inline]
+    fn decode(&mut self, db: &mut Connection) -> Result<bool> {
+        let was_inside = self.decoder.is_inside_transaction();
+        while let Some(event) = self.stream.event()? {
+            match event {
+                Event::Data(message) => self.decoder.take(db, message)?,
+                Event::Keepalive(position) => self.sent = self.sent.max(position),
+            }
+            if self.decoder.is_inside_transaction() != was_inside {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether a transaction begins within `patience`.
+    fn await_transaction(&mut self, db: &mut Connection, patience: Duration) -> Result<bool> {
+        Ok(self.decoder.is_inside_transaction()
+            || self.decode(db)?
+            || self.stream.fill(patience)? > 0 && self.decode(db)?)
+    }
+
+    /// Stores whole transactions for as long as they keep coming.
+    fn read_transactions(&mut self, db: &mut Connection, pulse: &mut Pulse, maxtrans: u32) -> Result<()> {
+        pulse.fence(db)?;
+        loop {
+            while !self.decode(db)? {
+                self.stream.fill(PATIENCE)?;
+                pulse.beat(db)?;
+                self.confirm_now_and_then()?;
+            }
+            let is_at_mark = self.mark.as_ref().is_some_and(|mark| self.decoder.position() > mark.lsn);
+            if is_at_mark
+                || self.decoder.batch().transactions() >= maxtrans
+                || !self.await_transaction(db, Duration::ZERO)?
+            {
+                break;
+            }
+        }
+        if let Some(Mark { verified: Some((catalog, lsn)), .. }) =
+            self.mark.take_if(|mark| self.decoder.position() > mark.lsn)
+        {
+            (self.catalog, self.decoder.verified) = (catalog, lsn);
+        }
+        if !self.decoder.finish_scan(db)? {
+            self.store_position(db, self.decoder.position())?;
+        }
+        db.wake(SCANNED)
+    }
+
+    fn store_position(&self, db: &mut Connection, position: Lsn) -> Result<()> {
+        let update = "UPDATE rowtide.capture_state SET position = $1, catalog = $2, verified_lsn = $3";
+        db.execute(update, params![position, &self.catalog, self.decoder.verified]).map(drop)
+    }
+
+    fn confirm_now_and_then(&mut self) -> Result<()> {
+        if self.confirmed_at.elapsed() < CONFIRM_EVERY {
+            return Ok(());
+        }
+        self.confirmed_at = Instant::now();
+        self.stream.confirm(self.stored.position())
+    }
+
+    fn try_scan(&mut self, turn: &mut Turn, maxtrans: u32) -> Result<u32> {
+        std::thread::sleep(self.next_scan.saturating_duration_since(Instant::now()));
+        self.confirm_now_and_then()?;
+        if !self.await_transaction(turn.db, PATIENCE)? {
+            return Ok(0);
+        }
+        let started = Instant::now();
+        turn.db.transaction(|db| self.read_transactions(db, &mut turn.pulse, maxtrans))?;
+        self.stored = self.decoder.position();
+        let (count, counts) = self.decoder.take_counts();
+        turn.statistics.add_scan(started, &counts);
+        if count < maxtrans && self.mark.is_none() {
+            self.next_scan =
+                Instant::now() + (PAUSE_PER_TRANSACTION * count.saturating_sub(1)).min(LONGEST_PAUSE);
+        }
+        Ok(count)
+    }
+
+    /// Compares the catalog. Returns whether that put anything into the log, and what is known once that is read.
+    fn probe(&mut self, turn: &mut Turn) -> Result<(bool, Option<(String, Lsn)>)> {
+        let started = Instant::now();
+        let end: i64 = turn.db.query_one("SELECT (pg_current_wal_insert_lsn() - '0/0')::int8", &[])?;
+        let probe = probe::run(turn.db, &self.catalog)?;
+        probe.failures.iter().try_for_each(|failure| turn.statistics.add_error(turn.db, failure))?;
+        // However large the catalog, probing takes a small share of the time.
+        self.next_probe = Instant::now() + (started.elapsed() * 20).min(Duration::from_secs(10));
+        Ok((
+            probe.has_findings,
+            probe.settled.map(|catalog| (catalog, Lsn::new(self.stored.epoch(), end as u64 - 1))),
+        ))
+    }
+
+    /// Moves the position past WAL that held nothing for us, so that the server can free it.
+    fn step_over_idle_log(&mut self, turn: &mut Turn) -> Result<()> {
+        let distance = self.sent.saturating_sub(self.stored.position());
+        // One more step after a real one takes in whatever was written beside it.
+        let is_worth_it = distance >= IDLE_STEP_BYTES || self.took_idle_step && distance > 0;
+        self.took_idle_step = distance >= IDLE_STEP_BYTES;
+        if is_worth_it && !self.decoder.is_inside_transaction() {
+            let position = Lsn::new(self.stored.epoch(), self.sent);
+            turn.db
+                .transaction(|db| turn.pulse.fence(db).and_then(|()| self.store_position(db, position)))?;
+            self.stored = position;
+            self.stream.confirm(self.sent)?;
+        }
+        Ok(())
+    }
+}
+
+impl Log for Reader {
+    fn mark_end(&mut self, turn: &mut Turn, advance: bool) -> Result<()> {
+        let (_, verified) = self.probe(turn)?;
+        self.mark = Some(Mark { lsn: signal_mark(turn.db, advance)?, verified });
+        Ok(())
+    }
+
+    fn is_at_mark(&self) -> bool {
+        self.mark.is_none()
+    }
+
+    fn scan(&mut self, turn: &mut Turn, maxtrans: u32) -> Result<u32> {
+        self.try_scan(turn, maxtrans).map_err(|error| {
+            *turn.needs_text |= self.decoder.needs_text;
+            match error.sql_state() {
+                Some("42704") if error.cause().contains("rowtide") => {
+                    start_over(turn, "the publication was dropped, or is newer than the replication slot")
+                }
+                Some("58P01") => start_over(turn, "WAL that the replication slot needed has been removed"),
+                _ => error,
+            }
+        })
+    }
+
+    fn tick(&mut self, turn: &mut Turn) -> Result<()> {
+        if self.mark.is_none() && Instant::now() >= self.next_probe {
+            match self.probe(turn)? {
+                (true, verified) => self.mark = Some(Mark { lsn: signal_mark(turn.db, false)?, verified }),
+                (false, Some(verified)) => (self.catalog, self.decoder.verified) = verified,
+                (false, None) => {}
+            }
+        }
+        self.step_over_idle_log(turn)
+    }
+
+    fn close(mut self: Box<Self>) -> Result<()> {
+        self.stream.confirm(self.stored.position())?;
+        self.stream.finish()
+    }
+}
+
+/// Gives the slot up for lost. The returned error ends the turn.
+fn start_over(turn: &mut Turn, cause: &str) -> Error {
+    let mut restart = || {
+        // Someone may just be disabling the last table.
+        turn.db.transaction(|db| turn.pulse.fence(db))?;
+        // A base backup has neither slots nor the rows of unlogged tables, and nothing else tells it
+        // from its original.
+        let has_run_here: bool =
+            turn.db.query_one("SELECT EXISTS (SELECT FROM rowtide.scan_sessions)", &[])?;
+        if slot::find(turn.db)?.is_none() && !has_run_here {
+            binding::unbind(turn.db)?;
+            binding::require_original(turn.db)?;
+        }
+        turn.statistics.add_error(
+            turn.db,
+            &Error::failed(cause).fix("consumers must reload; capture goes on by itself"),
+        )?;
+        restart_log(turn.db, cause)
+    };
+    restart().err().unwrap_or_else(state::interrupted)
+}

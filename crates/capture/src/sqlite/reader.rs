@@ -1,0 +1,283 @@
+//! Reading the log table into change tables.
+//!
+//! SQLite has one writer at a time, so a long backlog is moved in several SQLite transactions, with
+//! pauses for the application. A source transaction is published, as the new maximum LSN, only with
+//! its last row. Rows above the maximum LSN are nobody's, and the next scan deletes them.
+
+use std::time::{Duration, Instant};
+
+use rowtide_db::{Connection, Result, params};
+use rowtide_model::Lsn;
+
+use super::log::{self, COMMIT, Span};
+use super::mover::{Mover, Target, Transaction, Writer};
+use super::{replaced, upkeep};
+use crate::jobs::{ScanCounts, Turn};
+use crate::source::Log;
+use crate::storage::gaps;
+use crate::storage::state::{self, CommitClock, NO_TRANSACTION};
+use crate::{DdlEvent, SCANNED, instances, read};
+
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// How long to hold the write lock while no other writer has been seen, and once one has.
+const LONG_HOLD: Duration = Duration::from_secs(1);
+const SHORT_HOLD: Duration = Duration::from_millis(25);
+
+/// SQLite's busy handler sleeps about as long as it has waited, and at most this long.
+const LONGEST_BUSY_SLEEP: Duration = Duration::from_millis(105);
+
+const DELETED_AT_ONCE: i64 = 20_000;
+
+pub(super) struct Reader {
+    mover: Mover,
+    clock: CommitClock,
+    /// It ends where a snapshot of the log did, which is always between two transactions.
+    span: Span,
+    /// After DDL: each table's row count at the span's end, and the last LSN before the span.
+    census: Option<(Vec<(i32, i64)>, Lsn)>,
+    hold: Duration,
+}
+
+/// One scan, over as many SQLite transactions as it needs.
+struct Scan {
+    maxtrans: u32,
+    counts: ScanCounts,
+    /// The transaction in progress, with its next entry and its last.
+    open: Option<(Transaction, i64, i64)>,
+}
+
+impl Reader {
+    pub fn open(turn: &mut Turn) -> Result<Reader> {
+        Ok(Reader {
+            mover: load_mover(turn.db)?,
+            clock: CommitClock::load(turn.db)?,
+            span: Span::load(turn.db)?.emptied(),
+            census: None,
+            hold: LONG_HOLD,
+        })
+    }
+
+    /// Extends the span to the log's present end.
+    fn look(&mut self, turn: &mut Turn) -> Result<()> {
+        let mut has_mended = false;
+        while !turn.db.snapshot(|db| self.look_if_current(db, has_mended))? {
+            let failures = turn.db.transaction(|db| {
+                turn.pulse.fence(db)?;
+                let failures = upkeep::mend(db)?;
+                // Taking in a table has moved the generation on, and this reader knows of it.
+                turn.pulse.follow_own_change(db).map(|()| failures)
+            })?;
+            failures.iter().try_for_each(|failure| turn.statistics.add_error(turn.db, failure))?;
+            (self.mover, has_mended) = (load_mover(turn.db)?, true);
+        }
+        Ok(())
+    }
+
+    fn look_if_current(&mut self, db: &mut Connection, has_mended: bool) -> Result<bool> {
+        if !upkeep::is_current(db)? {
+            return Ok(false);
+        }
+        self.span = Span::load(db)?;
+        let targets = &self.mover.targets;
+        if self.span.end > self.span.read {
+            self.mover.replaced =
+                replaced::find(db, self.span, |id| targets.get(&id).map(|target| &target.instance))?;
+        }
+        // A unique index that came and went again has left no trace but in the number of rows.
+        if has_mended {
+            let attached =
+                targets.values().map(|target| &target.instance).filter(|instance| instance.is_attached);
+            let counts = attached
+                .map(|instance| Ok((instance.id, log::count_rows(db, instance)?)))
+                .collect::<Result<_>>()?;
+            self.census = Some((counts, read::stored_max_lsn(db)?));
+        }
+        Ok(true)
+    }
+
+    /// Moves entries until the deadline. Returns whether the scan is complete.
+    fn work(&mut self, db: &mut Connection, scan: &mut Scan, deadline: Instant) -> Result<bool> {
+        let (max_lsn, mut finished) = (read::stored_max_lsn(db)?, Vec::new());
+        let raw = db.sqlite().raw();
+        let mut writer = Writer::new(raw, max_lsn);
+        let mut next_commit =
+            raw.prepare_cached("SELECT min(seq) FROM rowtide_log WHERE kind > 4 AND kind = ? AND seq > ?")?;
+        let mut count = scan.counts.stored.transactions;
+        while self.span.read < self.span.end
+            && count < scan.maxtrans.into()
+            && (finished.is_empty() || Instant::now() < deadline)
+        {
+            let (mut transaction, next, last) = match scan.open.take() {
+                Some(open) => open,
+                None => {
+                    let marked: Option<i64> =
+                        next_commit.query_row([COMMIT, self.span.read], |row| row.get(0))?;
+                    let last = marked.unwrap_or(i64::MAX).min(self.span.end);
+                    self.mover.chain.clear();
+                    (Transaction::at(self.span.lsn(last)), self.span.read + 1, last)
+                }
+            };
+            let next = self.mover.run(&mut writer, &mut transaction, next..last + 1, deadline)?;
+            if next <= last {
+                scan.open = Some((transaction, next, last));
+                break;
+            }
+            self.span.read = last;
+            count += i64::from(transaction.changes > 0);
+            finished.push(transaction);
+        }
+        drop((writer, next_commit));
+        finished.into_iter().try_for_each(|transaction| self.publish(db, transaction, &mut scan.counts))?;
+        if self.span.read == self.span.end {
+            self.check_census(db)?;
+        }
+        Ok(self.span.read == self.span.end || count >= scan.maxtrans.into())
+    }
+
+    fn publish(
+        &mut self,
+        db: &mut Connection,
+        transaction: Transaction,
+        counts: &mut ScanCounts,
+    ) -> Result<()> {
+        let (lsn, time) = (transaction.lsn, self.clock.next(log::time(transaction.julian_day)));
+        let id = lsn.position().to_be_bytes();
+        state::add_transaction(db, lsn, time, if transaction.changes > 0 { &id } else { NO_TRANSACTION })?;
+        if transaction.changes > 0 {
+            counts.add_transaction(lsn, time, transaction.changes);
+        }
+        counts.log_records += transaction.entries;
+        for (id, (given, gained)) in
+            transaction.row_counts.into_iter().filter(|(_, count)| *count != (None, 0))
+        {
+            let update = "UPDATE rowtide.instances SET row_count = CASE WHEN $2 THEN $3 ELSE row_count END + $4 WHERE id = $1";
+            db.execute(update, params![id, given.is_some(), given.flatten(), gained])?;
+        }
+        for (instance_id, command, flags) in
+            transaction.ddl.into_iter().filter(|ddl| self.mover.targets.contains_key(&ddl.0))
+        {
+            counts.schema_changes += 1;
+            DdlEvent {
+                instance_id,
+                lsn,
+                time,
+                command,
+                changes_type: flags & 1 != 0,
+                changes_values: flags & 2 != 0,
+            }
+            .record(db)?;
+        }
+        for (id, cause) in transaction.misses {
+            // Entries from around another program's DDL are in a gap already, and often look wrong.
+            let is_covered = "SELECT EXISTS (SELECT 1 FROM rowtide.gaps WHERE instance_id = $1 AND after_lsn < $2 AND coalesce(until_lsn, $2) >= $2)";
+            if !db.query_one(is_covered, params![id, lsn])? {
+                gaps::record(db, &self.mover.targets[&id].instance, lsn.decrement(), Some(lsn), cause)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_census(&mut self, db: &mut Connection) -> Result<()> {
+        let Some((counts, since)) = self.census.take() else { return Ok(()) };
+        for (id, count) in counts {
+            if db.execute(
+                "UPDATE rowtide.instances SET row_count = $2 WHERE id = $1 AND row_count <> $2",
+                params![id, count],
+            )? > 0
+            {
+                let cause = "rows came or went unseen, by a unique index that is gone again or with triggers turned off";
+                gaps::record(
+                    db,
+                    &self.mover.targets[&id].instance,
+                    since,
+                    Some(self.span.lsn(self.span.end)),
+                    cause,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the entries that are stored, until the deadline. Returns whether all are gone.
+    fn trim(&mut self, db: &mut Connection, deadline: Instant) -> Result<bool> {
+        if Span::load(db)?.end == self.span.read {
+            db.batch("DELETE FROM rowtide.log")?;
+            log::rebase(db, self.span.lsn(self.span.read).increment())?;
+            self.span = Span::load(db)?;
+            return Ok(true);
+        }
+        let some = "DELETE FROM rowtide.log WHERE seq <= min($1, (SELECT min(seq) FROM rowtide.log) + $2)";
+        while db.execute(some, params![self.span.read, DELETED_AT_ONCE])? > 0 {
+            if Instant::now() > deadline {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Lets the application write, and holds the lock more briefly from now on if it does.
+    fn give_way(&mut self, db: &mut Connection) -> Result<()> {
+        let before: i64 = db.query_one("PRAGMA data_version", &[])?;
+        std::thread::sleep(self.hold.min(LONGEST_BUSY_SLEEP));
+        if db.query_one::<i64>("PRAGMA data_version", &[])? != before {
+            self.hold = SHORT_HOLD;
+        }
+        Ok(())
+    }
+}
+
+fn load_mover(db: &mut Connection) -> Result<Mover> {
+    let targets = instances(db)?.into_iter().map(|instance| Ok((instance.id, Target::new(instance)?)));
+    Ok(Mover::new(targets.collect::<Result<_>>()?, log::width(db)?))
+}
+
+impl Log for Reader {
+    fn mark_end(&mut self, turn: &mut Turn, advance: bool) -> Result<()> {
+        if advance {
+            turn.db.transaction(log::mark)?;
+        }
+        self.look(turn)
+    }
+
+    fn is_at_mark(&self) -> bool {
+        self.span.read == self.span.end
+    }
+
+    fn scan(&mut self, turn: &mut Turn, maxtrans: u32) -> Result<u32> {
+        if self.is_at_mark() {
+            turn.db.wait(SCANNED, PATIENCE)?;
+            self.look(turn)?;
+            if self.is_at_mark() {
+                return Ok(0);
+            }
+        }
+        let (started, mut is_stored) = (Instant::now(), false);
+        let mut scan = Scan { maxtrans, counts: ScanCounts::default(), open: None };
+        while !turn.db.transaction(|db| {
+            turn.pulse.fence(db)?;
+            let deadline = Instant::now() + self.hold;
+            is_stored = is_stored || self.work(db, &mut scan, deadline)?;
+            Ok(is_stored && self.trim(db, deadline)?)
+        })? {
+            self.give_way(turn.db)?;
+            turn.pulse.beat(turn.db)?;
+        }
+        turn.statistics.add_scan(started, &scan.counts);
+        // Scans in a row must leave the application room too.
+        if self.hold == SHORT_HOLD || !self.is_at_mark() {
+            std::thread::sleep(started.elapsed().min(SHORT_HOLD) / 4);
+        }
+        Ok(scan.counts.stored.transactions as u32)
+    }
+
+    fn tick(&mut self, turn: &mut Turn) -> Result<()> {
+        // A job that follows the log runs beside a live application.
+        self.hold = SHORT_HOLD;
+        if self.is_at_mark() { self.look(turn) } else { Ok(()) }
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}

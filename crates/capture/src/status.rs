@@ -1,0 +1,141 @@
+//! Whether changes flow, at a glance.
+
+use jiff::Timestamp;
+use rowtide_db::state::Lease;
+use rowtide_db::state::binding::{self, Standing};
+use rowtide_db::{Connection, Engine, Result};
+use rowtide_model::Lsn;
+use serde::Serialize;
+
+use crate::configure::patterns;
+use crate::jobs::{self, Job, JobKind, LEASE};
+use crate::storage::{self, state};
+use crate::{Gap, gaps, instances, postgres, read, source};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CaptureState {
+    /// A process is capturing.
+    Running,
+    /// The job is between rounds, or waits for its schedule.
+    Waiting,
+    /// The job should be running, and no process runs it or its scans fail.
+    Stalled,
+    /// Someone stopped the job.
+    Stopped,
+    /// The database is a copy or a standby.
+    Passive,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub state: CaptureState,
+    pub max_lsn: Lsn,
+    pub max_lsn_time: Option<Timestamp>,
+    /// PostgreSQL: the WAL that capture has not read.
+    pub unread_wal_bytes: Option<i64>,
+    /// PostgreSQL: the WAL that the slot keeps on disk.
+    pub retained_wal_bytes: Option<i64>,
+    /// SQLite: the log entries that capture has not read.
+    pub unread_log_entries: Option<i64>,
+    /// From the last captured commit to the end of its scan.
+    pub latency_ms: Option<i64>,
+    /// What needs attention, each with its fix.
+    pub problems: Vec<String>,
+    pub instances: Vec<InstanceStatus>,
+    pub patterns: Vec<String>,
+    pub capture_job: Job,
+    pub cleanup_job: Job,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct InstanceStatus {
+    pub name: String,
+    pub table: String,
+    pub is_attached: bool,
+    pub min_lsn: Lsn,
+    pub key: Vec<String>,
+    pub columns: Vec<String>,
+    pub gaps: Vec<Gap>,
+}
+
+/// `None` if nothing is captured. It runs no job.
+pub fn status(db: &mut Connection) -> Result<Option<Status>> {
+    if !storage::is_installed(db)? || !state::load(db)?.is_logging {
+        return Ok(None);
+    }
+    let engine = db.engine();
+    let (max_lsn, backlog) = (read::max_lsn(db)?, source::of(db).backlog(db)?);
+    let (capture_job, mut problems) = (jobs::job(db, JobKind::Capture)?, Vec::new());
+    let mut status = Status {
+        state: capture_state(db, &capture_job, &mut problems)?,
+        max_lsn,
+        max_lsn_time: read::map_lsn_to_time(db, max_lsn)?,
+        unread_wal_bytes: backlog.filter(|_| engine == Engine::Postgres),
+        retained_wal_bytes: None,
+        unread_log_entries: backlog.filter(|_| engine == Engine::Sqlite),
+        latency_ms: None,
+        problems,
+        instances: instance_statuses(db)?,
+        patterns: patterns::load(db)?.into_iter().map(|rule| rule.text).collect(),
+        capture_job,
+        cleanup_job: jobs::job(db, JobKind::Cleanup)?,
+    };
+    if engine == Engine::Postgres && status.state != CaptureState::Passive {
+        let position = state::load(db)?.position;
+        status.retained_wal_bytes = postgres::slot::find(db)?.and_then(|slot| slot.retained_bytes);
+        let lost = postgres::slot::loss(db, position)?;
+        status
+            .problems
+            .extend(lost.map(|cause| format!("{cause}; the next capture will record a gap and start over")));
+    }
+    let open_gaps =
+        status.instances.iter().flat_map(|instance| instance.gaps.iter().map(move |gap| (instance, gap)));
+    for (instance, gap) in open_gaps.filter(|(_, gap)| gap.until_lsn.is_none()) {
+        status.problems.push(format!("{} is not captured at present: {}", instance.table, gap.cause));
+    }
+    if db.engine() == Engine::Sqlite || binding::standing(db)? != Standing::Standby {
+        let latency = "SELECT (latency_us + 999) / 1000 FROM rowtide.scan_sessions WHERE session_id = 0 AND tran_count > 0";
+        status.latency_ms = db.query_opt(latency, &[])?;
+    }
+    Ok(Some(status))
+}
+
+fn capture_state(db: &mut Connection, job: &Job, problems: &mut Vec<String>) -> Result<CaptureState> {
+    if let Err(passive) = binding::require_original(db) {
+        problems.push(passive.to_string().replace('\n', "; "));
+        return Ok(CaptureState::Passive);
+    }
+    let errors: Vec<(String, bool)> = db.query(
+        "SELECT message, session_id = (SELECT max(session_id) FROM rowtide.scan_sessions)
+         FROM rowtide.scan_errors ORDER BY session_id DESC LIMIT 1",
+        &[],
+    )?;
+    let is_failing = errors.iter().any(|(_, is_newest)| *is_newest);
+    problems.extend(errors.into_iter().map(|(message, _)| format!("recent error: {message}")));
+    let late = db.now()? - jiff::SignedDuration::from_secs(5);
+    Ok(match job.next_run()? {
+        _ if !job.is_started => CaptureState::Stopped,
+        _ if is_failing => CaptureState::Stalled,
+        _ if Lease::is_held(db, LEASE)? => CaptureState::Running,
+        due if job.follows_log() || due.is_some_and(|due| due < late) => {
+            problems.push("no process is capturing, so the log grows; fix: run `rowtide capture`".into());
+            CaptureState::Stalled
+        }
+        _ => CaptureState::Waiting,
+    })
+}
+
+fn instance_statuses(db: &mut Connection) -> Result<Vec<InstanceStatus>> {
+    let all_gaps = gaps(db)?;
+    let status = |instance: crate::Instance| InstanceStatus {
+        table: instance.source.to_string(),
+        is_attached: instance.is_attached,
+        min_lsn: instance.start_lsn,
+        key: instance.key().iter().map(|column| column.name.clone()).collect(),
+        columns: instance.columns.iter().map(|column| column.name.clone()).collect(),
+        gaps: all_gaps.iter().filter(|gap| gap.instance_id == instance.id).cloned().collect(),
+        name: instance.name,
+    };
+    Ok(instances(db)?.into_iter().map(status).collect())
+}
