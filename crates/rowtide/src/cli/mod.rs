@@ -1,9 +1,12 @@
 //! The command line: one file under `commands` for each command.
 
+mod change_printer;
 mod commands;
 pub mod output;
 
 use clap::Parser;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use rowtide::{Connection, Error, Location, Result, Stop};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -42,6 +45,11 @@ impl Context {
     pub fn connect(&self) -> Result<Connection> {
         self.location()?.connect()
     }
+}
+
+/// A time as the user typed it. `15m` counts from the database's clock, which stamps its commits.
+pub fn moment(db: &mut Connection, text: &str) -> Result<Timestamp> {
+    rowtide::time::parse_moment(text, &db.now()?.to_zoned_datetime(TimeZone::system()))
 }
 
 /// A stop that Ctrl-C or SIGTERM requests. A second signal ends the process at once.

@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use rowtide::Value;
 
 /// Like `println!`, but a closed pipe is an error and not a panic.
@@ -24,6 +26,27 @@ pub enum RowFormat {
     Csv,
     /// CSV with every value exact
     CsvRaw,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ReportFormat {
+    #[value(alias = "table")]
+    Text,
+    Json,
+}
+
+pub fn print_json(report: &impl serde::Serialize) -> rowtide::Result<()> {
+    say!("{}", serde_json::to_string_pretty(report).map_err(io::Error::from)?)
+}
+
+/// `1 row` or `2 rows`.
+pub fn count(number: i64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// To the second, in the user's zone.
+pub fn local_time(time: Timestamp) -> String {
+    TimeZone::system().to_datetime(time).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 /// Text that cannot move the cursor or forge a line.

@@ -2,11 +2,48 @@ use rowtide::Result;
 
 use super::Context;
 
-#[derive(clap::Subcommand)]
-pub enum Command {}
+/// Declares each command: its variant, and the module that has its `Arguments` and its `run`.
+macro_rules! commands {
+    ($($variant:ident => $module:ident,)*) => {
+        #[derive(clap::Subcommand)]
+        pub enum Command {
+            $($variant($module::Arguments),)*
+        }
 
-impl Command {
-    pub fn run(self, _context: &Context) -> Result<()> {
-        match self {}
-    }
+        impl Command {
+            pub fn run(self, context: &Context) -> Result<()> {
+                match self {
+                    $(Command::$variant(arguments) => $module::run(arguments, context),)*
+                }
+            }
+        }
+    };
+}
+
+mod adopt;
+mod capture;
+mod changes;
+mod cleanup;
+mod demo;
+mod disable;
+mod enable;
+mod inspect;
+mod job;
+mod lsn;
+mod status;
+mod uninstall;
+
+commands! {
+    Demo => demo,
+    Enable => enable,
+    Disable => disable,
+    Capture => capture,
+    Changes => changes,
+    Job => job,
+    Cleanup => cleanup,
+    Status => status,
+    Inspect => inspect,
+    Lsn => lsn,
+    Adopt => adopt,
+    Uninstall => uninstall,
 }

@@ -1,0 +1,123 @@
+use std::io::{BufWriter, stdout};
+
+use rowtide::capture::jobs::{self, CatchUp};
+use rowtide::capture::read::{self, AllFilter, Edge, NetFilter, Selected, Window};
+use rowtide::{Connection, Error, Lsn, Result, Stop};
+
+use crate::cli::change_printer::ChangePrinter;
+use crate::cli::output::{RowFormat, printable};
+use crate::cli::{Context, moment, stop_on_signal};
+
+/// Print changes, after capturing what is waiting in the log
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Tables, patterns or instance names [default: all]
+    #[arg(value_name = "TABLE")]
+    tables: Vec<String>,
+    /// Start at this LSN [default: as far back as history is unbroken]
+    #[arg(long, value_name = "LSN", conflicts_with = "since")]
+    from: Option<Lsn>,
+    /// Start at this time, such as 15m, yesterday or '2026-03-31 14:30'
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    since: Option<String>,
+    /// End with this LSN
+    #[arg(long, value_name = "LSN", conflicts_with_all = ["until", "follow"])]
+    to: Option<Lsn>,
+    /// End at this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, conflicts_with = "follow")]
+    until: Option<String>,
+    /// One change for each key: what the range came to
+    #[arg(long)]
+    net: bool,
+    /// With --net: say which columns each update changed
+    #[arg(long, requires = "net")]
+    mask: bool,
+    /// With --net: give inserts and updates alike as operation 5
+    #[arg(long, requires = "net", conflicts_with = "mask")]
+    merge: bool,
+    /// Also the row before each update
+    #[arg(long, conflicts_with = "net")]
+    old: bool,
+    /// Only the row with this key; repeat it for a key of several columns
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    key: Vec<String>,
+    /// Keep printing changes as they are committed
+    #[arg(long, short)]
+    follow: bool,
+    #[arg(long, default_value = "table")]
+    format: RowFormat,
+}
+
+pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
+    let mut db = context.connect()?;
+    let window = arguments.window(&mut db)?;
+    if arguments.to.is_none() {
+        catch_up(&mut db)?;
+    }
+    let names_one_table = matches!(&arguments.tables[..], [table] if !table.contains(['*', '?']));
+    let out = BufWriter::with_capacity(1 << 16, stdout().lock());
+    let mut printer = ChangePrinter::new(out, arguments.format, context.location()?, !names_one_table);
+    if !arguments.follow {
+        let selected = read::select(&mut db, &window)?;
+        return arguments.print(&mut db, &selected, &mut printer);
+    }
+    let (stop, _jobs) = (stop_on_signal()?, jobs::Background::start(context.location()?));
+    read::follow(&mut db, &window, &stop, |db, selected| arguments.print(db, selected, &mut printer))
+}
+
+fn catch_up(db: &mut Connection) -> Result<()> {
+    if jobs::catch_up(db, &Stop::default())? == CatchUp::JobHeldBack {
+        eprintln!(
+            "note: the capture job is stopped or scheduled, so newer changes may be waiting. `rowtide capture --once` gets them."
+        );
+    }
+    Ok(())
+}
+
+impl Arguments {
+    fn window(&self, db: &mut Connection) -> Result<Window> {
+        let mut edge = |lsn: Option<Lsn>, time: &Option<String>| match time {
+            Some(text) => moment(db, text).map(|time| Some(Edge::Time(time))),
+            None => Ok(lsn.map(Edge::Lsn)),
+        };
+        let (start, end) = (edge(self.from, &self.since)?, edge(self.to, &self.until)?);
+        if matches!((start, end), (Some(Edge::Time(since)), Some(Edge::Time(until))) if since > until) {
+            return Err(Error::invalid("--since is later than --until").fix("swap them"));
+        }
+        Ok(Window {
+            tables: self.tables.clone(),
+            start,
+            end,
+            key: Some(self.key.clone()).filter(|key| !key.is_empty()),
+        })
+    }
+
+    fn print(
+        &self,
+        db: &mut Connection,
+        selected: &Selected,
+        printer: &mut ChangePrinter<impl std::io::Write>,
+    ) -> Result<()> {
+        selected.notices.iter().for_each(|notice| eprintln!("note: {}", printable(notice)));
+        let is_for_people = self.format == RowFormat::Table;
+        printer.begin(&selected.selections, self.net)?;
+        if self.net {
+            let filter = match () {
+                () if self.merge => NetFilter::AllWithMerge,
+                () if self.mask || is_for_people => NetFilter::AllWithMask,
+                () => NetFilter::All,
+            };
+            for selection in &selected.selections {
+                read::net_changes(db, selection, filter, |change| {
+                    printer.print(&selection.instance, change)
+                })?;
+            }
+        } else {
+            let filter = if self.old || is_for_people { AllFilter::AllUpdateOld } else { AllFilter::All };
+            read::all_changes(db, &selected.selections, filter, |instance, change| {
+                printer.print(instance, change)
+            })?;
+        }
+        printer.flush()
+    }
+}

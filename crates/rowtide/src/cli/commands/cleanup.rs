@@ -1,0 +1,35 @@
+use rowtide::capture::{find_instances, jobs};
+use rowtide::{Lsn, Result};
+
+use crate::cli::output::{count, printable, say};
+use crate::cli::{Context, stop_on_signal};
+
+/// Delete the changes that are past their retention, now
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The table or instance whose low-water mark to move
+    #[arg(requires = "low_water_mark")]
+    table: Option<String>,
+    /// Delete below this transaction's LSN, whatever the retention and whoever has yet to read it
+    #[arg(long, value_name = "LSN", requires = "table")]
+    low_water_mark: Option<Lsn>,
+}
+
+pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
+    let (mut db, stop) = (context.connect()?, stop_on_signal()?);
+    let mut cleaned = jobs::Cleaned::default();
+    if let Some(table) = &arguments.table {
+        let threshold = jobs::job(&mut db, jobs::JobKind::Cleanup)?.threshold;
+        for instance in find_instances(&mut db, table)? {
+            cleaned.change_rows +=
+                jobs::clean_up_instance(&mut db, &instance, arguments.low_water_mark, threshold, &stop)?;
+        }
+    } else {
+        cleaned = jobs::clean_up(&mut db, &stop)?;
+    }
+    say!("Deleted {}.", count(cleaned.change_rows as i64, "change row"))?;
+    cleaned
+        .waiting_for
+        .iter()
+        .try_for_each(|name| say!("Kept older changes for {}, which has not read them.", printable(name)))
+}

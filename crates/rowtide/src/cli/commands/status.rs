@@ -1,0 +1,59 @@
+use jiff::Timestamp;
+use rowtide::{Result, capture};
+
+use super::job;
+use crate::cli::Context;
+use crate::cli::output::{ReportFormat, count, local_time, print_json, printable, say, table};
+
+/// Show whether changes flow, and what to do if not
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long, default_value = "text")]
+    format: ReportFormat,
+}
+
+pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
+    let status = rowtide::status(&mut context.connect()?)?;
+    if arguments.format == ReportFormat::Json {
+        return print_json(&status);
+    }
+    say!("database: {}", printable(&status.database))?;
+    match &status.capture {
+        Some(capture) => print_capture(capture),
+        None => say!("capture: no table is captured"),
+    }
+}
+
+fn print_capture(status: &capture::Status) -> Result<()> {
+    let megabytes = |bytes: i64| format!("{:.1} MB", bytes as f64 / 1e6);
+    let facts = [
+        Some(format!("{:?}", status.state).to_lowercase()),
+        status.unread_wal_bytes.map(|bytes| format!("{} of WAL unread", megabytes(bytes))),
+        status.retained_wal_bytes.map(|bytes| format!("{} kept", megabytes(bytes))),
+        status.unread_log_entries.map(|entries| format!("{} unread", count(entries, "log row"))),
+        status.latency_ms.map(|latency| format!("last latency {latency} ms")),
+    ];
+    say!("capture: {}", facts.into_iter().flatten().collect::<Vec<_>>().join(", "))?;
+    say!(
+        "maximum LSN: {} at {}",
+        status.max_lsn,
+        local_time(status.max_lsn_time.unwrap_or(Timestamp::UNIX_EPOCH))
+    )?;
+    say!("{}\n{}", job::describe(&status.capture_job), job::describe(&status.cleanup_job))?;
+    status.patterns.iter().try_for_each(|pattern| say!("pattern: {}", printable(pattern)))?;
+    let row = |instance: &capture::InstanceStatus| {
+        let gap = instance
+            .gaps
+            .last()
+            .map_or(String::new(), |gap| format!("gap at {}: {}", local_time(gap.found_at), gap.cause));
+        vec![
+            instance.table.clone(),
+            instance.name.clone(),
+            instance.key.join(", "),
+            instance.min_lsn.to_string(),
+            gap,
+        ]
+    };
+    say!("\n{}", table(&["TABLE", "INSTANCE", "KEY", "MINIMUM LSN", ""], status.instances.iter().map(row)))?;
+    status.problems.iter().try_for_each(|problem| say!("problem: {}", printable(problem)))
+}
