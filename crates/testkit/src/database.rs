@@ -109,6 +109,28 @@ impl Database {
         run(&mut self.command(arguments), "")
     }
 
+    /// Runs `rowtide changes` with these arguments, and returns each change as `operation|value|…`.
+    /// No value may hold a comma, a quote or a line end.
+    #[track_caller]
+    pub fn changes(&self, arguments: &[&str]) -> Vec<String> {
+        let csv = self.rowtide(&[&["changes", "--format", "csv-raw"], arguments].concat()).ok();
+        let mut rows = csv.lines().map(|line| line.split(','));
+        let is_shown: Vec<_> = rows
+            .next()
+            .into_iter()
+            .flatten()
+            .map(|name| name == "__$operation" || !name.starts_with("__$"))
+            .collect();
+        let shown = |row: std::str::Split<char>| {
+            row.zip(&is_shown)
+                .filter(|(_, is_shown)| **is_shown)
+                .map(|(value, _)| value)
+                .collect::<Vec<_>>()
+                .join("|")
+        };
+        rows.map(shown).collect()
+    }
+
     pub fn spawn(&self, arguments: &[&str]) -> Background {
         Background::start(&mut self.command(arguments))
     }

@@ -223,10 +223,10 @@ impl Mover {
             Some(Trace::Absent) if arrives => {}
             Some(Trace::Present { content: known, .. }) if !arrives && known == content => {}
             Some(Trace::Present { seq: last, .. }) if !arrives && target.shape.has_stale_old_rows => {
-                writer
-                    .db
-                    .prepare_cached(&self.select)?
-                    .query_row([last, last + 1], |row| Ok(self.new.load(row, values)))?;
+                writer.db.prepare_cached(&self.select)?.query_row([last, last + 1], |row| {
+                    self.new.load(row, values);
+                    Ok(())
+                })?;
             }
             Some(_) => transaction.miss(id, OUT_OF_ORDER),
         }

@@ -45,7 +45,10 @@ pub(super) fn find<'a>(
     )?;
     for instance in with_candidates.into_iter().filter_map(instance).filter(|instance| instance.is_attached) {
         let query = query(db, instance, span.read)?;
-        db.stream(&query, |row| i64::from_row(row).map(|seq| ControlFlow::Continue(replaced.insert(seq))))?;
+        db.stream(&query, |row| {
+            replaced.insert(i64::from_row(row)?);
+            Ok(ControlFlow::Continue(()))
+        })?;
     }
     Ok(replaced)
 }

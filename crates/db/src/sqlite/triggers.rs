@@ -40,11 +40,11 @@ impl TriggerPlan {
                 Error::invalid(format!("{name} has more than {MOST_COLUMNS} columns")).fix("split the table")
             );
         }
-        let sql =
+        let sql: String =
             db.query_one("SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = $1", params![name])?;
         let (identity, has_rowid) = identity(db, table)?;
         let mut new_row =
-            NewRow { table, sql, rowid: has_rowid.then(|| identity[0].clone()), inputs: Vec::new() };
+            NewRow { table, sql: &sql, rowid: has_rowid.then(|| identity[0].clone()), inputs: Vec::new() };
         let mut collisions = Vec::new();
         if let Some(rowid) = new_row.rowid.clone() {
             collisions.push(format!("{0}.{1} = NEW.{1}", quote(name), quote(&rowid)));
@@ -159,7 +159,7 @@ fn identity(db: &mut Connection, table: &Table) -> Result<(Vec<String>, bool)> {
 /// Works out, in a BEFORE trigger, what the row will be when it is stored.
 struct NewRow<'a> {
     table: &'a Table,
-    sql: String,
+    sql: &'a str,
     rowid: Option<String>,
     inputs: Vec<String>,
 }
@@ -188,7 +188,7 @@ impl<'a> NewRow<'a> {
 
     fn note_input(&mut self, column: &Column) {
         self.inputs.push(column.name.clone());
-        let expression = generation(&self.sql, &column.name).filter(|_| column.is_generated).unwrap_or("");
+        let expression = generation(self.sql, &column.name).filter(|_| column.is_generated).unwrap_or("");
         for input in self.columns_in(expression) {
             if !self.inputs.contains(&input.name) {
                 self.note_input(input);
@@ -198,8 +198,8 @@ impl<'a> NewRow<'a> {
 
     fn value(&mut self, column: &Column) -> Result<String> {
         self.inputs.push(column.name.clone());
-        if let Some(expression) = generation(&self.sql, &column.name).filter(|_| column.is_generated) {
-            return self.evaluate(&expression.to_owned());
+        if let Some(expression) = generation(self.sql, &column.name).filter(|_| column.is_generated) {
+            return self.evaluate(expression);
         }
         let given = read_late("NEW", &column.name);
         Ok(match &column.default {
