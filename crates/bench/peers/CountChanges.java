@@ -1,0 +1,74 @@
+import io.debezium.embedded.Connect;
+import io.debezium.engine.DebeziumEngine;
+import io.debezium.engine.RecordChangeEvent;
+import io.debezium.engine.format.ChangeEventFormat;
+import java.util.List;
+import java.util.Map;
+import java.util.Properties;
+import org.apache.kafka.connect.source.SourceRecord;
+
+/**
+ * Drains the slot "debezium" at Debezium's quickest: large batches, no serialisation, offsets in memory.
+ * Takes a loopback port and the number of changes, and prints changes per second.
+ */
+public class CountChanges implements DebeziumEngine.ChangeConsumer<RecordChangeEvent<SourceRecord>> {
+    private final long expected;
+    private long counted;
+    private long startNanos;
+
+    CountChanges(long expected) {
+        this.expected = expected;
+    }
+
+    @Override
+    public void handleBatch(
+            List<RecordChangeEvent<SourceRecord>> batch,
+            DebeziumEngine.RecordCommitter<RecordChangeEvent<SourceRecord>> committer)
+            throws InterruptedException {
+        if (counted == 0) {
+            startNanos = System.nanoTime();
+        }
+        counted += batch.size();
+        if (counted >= expected) {
+            System.out.println(counted * 1e9 / (System.nanoTime() - startNanos));
+            Runtime.getRuntime().halt(0);
+        }
+        if (!batch.isEmpty()) {
+            committer.markProcessed(batch.get(batch.size() - 1));
+        }
+        committer.markBatchFinished();
+    }
+
+    public static void main(String[] arguments) {
+        Properties settings = new Properties();
+        settings.putAll(Map.of(
+                "connector.class", "io.debezium.connector.postgresql.PostgresConnector",
+                "database.hostname", "127.0.0.1",
+                "database.port", arguments[0],
+                "database.user", "postgres",
+                "database.dbname", "postgres",
+                "database.sslmode", "disable",
+                "plugin.name", "pgoutput",
+                "slot.name", "debezium",
+                "publication.name", "peers",
+                "publication.autocreate.mode", "disabled"));
+        settings.putAll(Map.of(
+                "name", "peer",
+                "topic.prefix", "peer",
+                "offset.storage", "org.apache.kafka.connect.storage.MemoryOffsetBackingStore",
+                "snapshot.mode", "no_data",
+                "tombstones.on.delete", "false",
+                "max.batch.size", "8192",
+                "max.queue.size", "32768",
+                "poll.interval.ms", "10"));
+        DebeziumEngine.create(ChangeEventFormat.of(Connect.class))
+                .using(settings)
+                .notifying(new CountChanges(Long.parseLong(arguments[1])))
+                .using((DebeziumEngine.CompletionCallback) (succeeded, message, error) -> {
+                    System.err.println(message);
+                    Runtime.getRuntime().halt(1);
+                })
+                .build()
+                .run();
+    }
+}
