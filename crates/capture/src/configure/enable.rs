@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{disable, exclusively, patterns, plan, require_control};
 use crate::source::SourceColumn;
 use crate::storage::{self, change_table, state};
-use crate::{Instance, OnTruncate, instances, postgres, read, source};
+use crate::{Instance, OnTruncate, instances, jobs, postgres, read, source};
 
 /// How to capture. Names are exact: [`catalog::parse_identifier`] reads them as people type them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,6 +26,9 @@ pub struct EnableOptions {
     pub role: Option<String>,
     /// Lets `role` be stored on SQLite, for a server that checks it.
     pub caller_enforces_role: bool,
+    /// Starts just above the maximum LSN, not at it. A reader that watches for new instances between its
+    /// checkpoint and the maximum, as Debezium does, would else overlook this one.
+    pub starts_above_maximum: bool,
     pub tablespace: Option<String>,
     pub on_truncate: Option<OnTruncate>,
     /// Tables or patterns that the patterns leave out, as people type them.
@@ -141,6 +144,7 @@ fn make(
     storage::install(db)?;
     if !state::load(db)?.is_logging {
         source::of(db).start_log(db)?;
+        jobs::restore_dropped(db)?;
     }
     for table in tables {
         made.push(db.transaction(|db| create_instance(db, table, options, false))?);
@@ -177,7 +181,8 @@ pub(super) fn create_instance(
             "SELECT EXISTS (SELECT 1 FROM rowtide.instances WHERE source_id = $3 OR source_schema = $1 AND source_table = $2)",
             rowtide_db::params![&table.name.schema, &table.name.table, instance.source_id],
         )?;
-    instance.start_lsn = if starts_exactly || has_forerunner { instance.capture_from } else { max_lsn };
+    let earliest = if options.starts_above_maximum { max_lsn.increment() } else { max_lsn };
+    instance.start_lsn = if starts_exactly || has_forerunner { instance.capture_from } else { earliest };
     instance.save(db)?;
     change_table::create(db, &instance)?;
     Ok(instance)

@@ -51,6 +51,9 @@ record! {
         pub consumer_limit: i64,
         pub schedule: Option<String>,
         pub last_run: Option<Timestamp>,
+        /// See [`drop_job`].
+        #[serde(skip)]
+        pub is_dropped: bool,
     }
 }
 
@@ -96,18 +99,41 @@ impl Job {
 }
 
 pub(crate) fn create(db: &mut Connection) -> Result<()> {
+    [JobKind::Capture, JobKind::Cleanup].into_iter().try_for_each(|kind| store_defaults(db, kind, false))
+}
+
+fn store_defaults(db: &mut Connection, kind: JobKind, is_dropped: bool) -> Result<()> {
     let new_id = db.engine().pick(
         "SELECT gen_random_uuid()::text",
         "SELECT lower(hex(randomblob(4)) || '-' || hex(randomblob(2)) || '-' || hex(randomblob(2)) || '-'
              || hex(randomblob(2)) || '-' || hex(randomblob(6)))",
     );
-    let (capture, cleanup): (String, String) = (db.query_one(new_id, &[])?, db.query_one(new_id, &[])?);
-    db.execute(
-        "INSERT INTO rowtide.jobs VALUES ('capture', $1, $3, 500, 10, $3, 0, 0, 0, 0, NULL, NULL),
-                                         ('cleanup', $2, $3, 0, 0, $4, 0, 4320, 5000, 20160, NULL, NULL)",
-        params![capture, cleanup, true, false],
-    )
-    .map(drop)
+    let insert = match kind {
+        JobKind::Capture => {
+            "INSERT INTO rowtide.jobs VALUES ('capture', $1, NOT $2, 500, 10, 1 = 1, 0, 0, 0, 0, NULL, NULL, $2)"
+        }
+        JobKind::Cleanup => {
+            "INSERT INTO rowtide.jobs VALUES ('cleanup', $1, NOT $2, 0, 0, 1 = 0, 0, 4320, 5000, 20160, NULL, NULL, $2)"
+        }
+    };
+    let id: String = db.query_one(new_id, &[])?;
+    db.execute(insert, params![id, is_dropped]).map(drop)
+}
+
+/// Stops a job, forgets its settings and takes it off `cdc.cdc_jobs`, until it is started or changed,
+/// or capture starts anew.
+pub fn drop_job(db: &mut Connection, kind: JobKind) -> Result<()> {
+    require_installed(db)?;
+    require_administrator(db)?;
+    db.transaction(|db| {
+        state::next_generation(db)?;
+        db.execute("DELETE FROM rowtide.jobs WHERE job_type = $1", params![kind.name()])?;
+        store_defaults(db, kind, true)
+    })
+}
+
+pub(crate) fn restore_dropped(db: &mut Connection) -> Result<()> {
+    db.batch("UPDATE rowtide.jobs SET is_started = is_dropped, is_dropped = NOT is_dropped WHERE is_dropped")
 }
 
 pub fn job(db: &mut Connection, kind: JobKind) -> Result<Job> {
@@ -202,7 +228,8 @@ fn update(
         change(db, &mut job)?;
         db.execute(
             "UPDATE rowtide.jobs SET is_started = $2, maxtrans = $3, maxscans = $4, continuous = $5, pollinginterval = $6,
-                 retention = $7, threshold = $8, consumer_limit = $9, schedule = $10, last_run = $11 WHERE job_type = $1",
+                 retention = $7, threshold = $8, consumer_limit = $9, schedule = $10, last_run = $11,
+                 is_dropped = (1 = 0) WHERE job_type = $1",
             params![
                 kind.name(), job.is_started, job.maxtrans, job.maxscans, job.continuous, job.pollinginterval,
                 job.retention, job.threshold, job.consumer_limit, job.schedule.clone(), job.last_run,

@@ -142,6 +142,8 @@ impl Statistics {
         if counts.last_commit.is_none() && counts.schema_changes == 0 {
             return;
         }
+        // Monitoring queries divide by the total duration, so the first one is stored at once.
+        self.stored_at = self.stored_at.filter(|_| self.aggregate.duration_us > 0);
         let (end_time, duration) = (self.now(), start.elapsed());
         let (last_lsn, last_commit_time) = counts.last_commit.unzip();
         self.push(Session {

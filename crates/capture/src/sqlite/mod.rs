@@ -21,7 +21,7 @@ use rowtide_model::{ColumnType, Lsn};
 
 pub(crate) use self::log::{install, uninstall};
 pub(crate) use self::mask_union::register_mask_union;
-pub use self::upkeep::alter_table;
+pub use self::upkeep::{Alteration, alter_table};
 use crate::Instance;
 use crate::jobs::Turn;
 use crate::source::{Log, Source, SourceColumn};

@@ -155,10 +155,25 @@ pub fn alter_table<T>(
     command: &str,
     ddl: impl FnOnce(&mut Connection) -> Result<T>,
 ) -> Result<T> {
-    if !crate::is_installed(db)? {
-        return ddl(db);
-    }
     db.transaction(|db| {
+        let alteration = Alteration::begin(db, table)?;
+        let result = ddl(db)?;
+        alteration.finish(db, command).map(|()| result)
+    })
+}
+
+/// The two halves of [`alter_table`], for a caller that runs the DDL between them in its own transaction.
+#[must_use]
+pub struct Alteration {
+    /// `None` where capture is not installed.
+    affected: Option<Vec<Instance>>,
+}
+
+impl Alteration {
+    pub fn begin(db: &mut Connection, table: &TableName) -> Result<Alteration> {
+        if !crate::is_installed(db)? {
+            return Ok(Alteration { affected: None });
+        }
         if !is_current(db)? && state::load(db)?.is_logging {
             mend(db)?;
         }
@@ -167,7 +182,11 @@ pub fn alter_table<T>(
         };
         let affected: Vec<_> = instances(db)?.into_iter().filter(is_on_table).collect();
         affected.iter().try_for_each(|instance| replaced::settle_in_place(db, instance))?;
-        let result = ddl(db)?;
+        Ok(Alteration { affected: Some(affected) })
+    }
+
+    pub fn finish(self, db: &mut Connection, command: &str) -> Result<()> {
+        let Some(affected) = self.affected else { return Ok(()) };
         state::next_generation(db)?;
         let schema = Schema::read(db)?;
         affected.into_iter().try_for_each(|instance| follow_own_ddl(db, &schema, instance, command))?;
@@ -175,8 +194,8 @@ pub fn alter_table<T>(
         if patterns::load(db)?.is_empty() && instances(db)?.iter().all(|instance| instance.is_attached) {
             note_current(db)?;
         }
-        Ok(result)
-    })
+        Ok(())
+    }
 }
 
 fn follow_own_ddl(db: &mut Connection, schema: &Schema, mut instance: Instance, command: &str) -> Result<()> {

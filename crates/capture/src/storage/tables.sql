@@ -94,7 +94,8 @@ CREATE TABLE rowtide.jobs (
     threshold bigint NOT NULL,
     consumer_limit bigint NOT NULL,
     schedule text,
-    last_run timestamptz
+    last_run timestamptz,
+    is_dropped boolean NOT NULL
 );
 
 CREATE TABLE rowtide.scan_sessions (

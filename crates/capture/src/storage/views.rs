@@ -123,7 +123,7 @@ impl View {
                 "consumer_limit",
                 "last_run",
             ],
-            from: "rowtide.jobs",
+            from: "rowtide.jobs WHERE NOT is_dropped",
             order: "job_type",
         },
         View {
