@@ -2,7 +2,7 @@
 
 use rowtide_db::catalog::{Table, TableKind};
 use rowtide_db::state::{binding, may_administer};
-use rowtide_db::{Connection, Error, Result, params};
+use rowtide_db::{Connection, Engine, Error, Result, params};
 
 use crate::store::{FORMAT, exclusively, is_copy};
 use crate::table::{self, Condition, Row};
@@ -61,6 +61,27 @@ pub fn refresh(db: &mut Connection) -> Result<()> {
         }
     }
     patterns::take_in_new_tables(db)
+}
+
+/// Follows DDL that the open transaction has run on a table since a [`refresh`], with no row changed.
+/// The history stays, also where SQLite needed the table rebuilt, unless the key is another.
+pub fn follow_own_ddl(db: &mut Connection, before: &TrackedTable) -> Result<()> {
+    let key = |table: &TrackedTable| table.key.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
+    if db.engine() == Engine::Sqlite
+        && let Some(table) = find(db, &before.name)?.filter(|table| key(table) == key(before))
+    {
+        crate::sqlite::update(db, &table)?;
+        save_layout(db, &table)?;
+    }
+    refresh(db)
+}
+
+/// Ends a table's history, so that every consumer reloads, and goes on tracking it.
+pub fn start_afresh(db: &mut Connection, table: &TrackedTable, cause: &str) -> Result<()> {
+    exclusively(db, |db| {
+        by_engine!(break_history(db, table.id, cause))?;
+        attach(db, table)
+    })
 }
 
 /// Runs `work` all or nothing, and only warns if it fails while the connection lasts.

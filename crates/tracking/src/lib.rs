@@ -32,7 +32,7 @@ mod table;
 mod versions;
 
 pub use cleanup::{Cleaned, cleanup, time_left};
-pub use configure::{refresh, track, untrack};
+pub use configure::{follow_own_ddl, refresh, start_afresh, track, untrack};
 pub use patterns::{Tracked, track_all, untrack_all};
 pub use read::{TrackedChange, changes};
 pub use reader::Reader;
