@@ -6,6 +6,7 @@ mod capture;
 mod measure;
 mod orders;
 mod subscription;
+mod tracking;
 
 use clap::Parser;
 
@@ -13,7 +14,7 @@ use crate::measure::Settings;
 
 type Benchmark = (&'static str, fn(&Settings));
 
-const BENCHMARKS: &[&[Benchmark]] = &[capture::BENCHMARKS];
+const BENCHMARKS: &[&[Benchmark]] = &[capture::BENCHMARKS, tracking::BENCHMARKS];
 
 #[derive(Parser)]
 struct Arguments {

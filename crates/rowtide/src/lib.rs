@@ -30,6 +30,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod jobs;
 mod lifecycle;
 mod status;
 pub mod time;

@@ -3,7 +3,7 @@
 use rowtide_db::state::binding::{self, Standing};
 use rowtide_db::state::{installed_parts, require_administrator};
 
-use crate::{Connection, Error, Result, capture};
+use crate::{Connection, Error, Result, capture, tracking};
 
 /// Lets jobs run in a restored, moved or promoted database. Its history is kept, and ends in a gap.
 ///
@@ -23,6 +23,7 @@ pub fn adopt(db: &mut Connection, replaces_original: bool) -> Result<bool> {
         if !replaces_original {
             binding::renew_database_id(db)?;
         }
+        tracking::adopt(db)?;
         binding::rebind(db)
     })?;
     Ok(true)
@@ -30,6 +31,7 @@ pub fn adopt(db: &mut Connection, replaces_original: bool) -> Result<bool> {
 
 /// Removes everything that rowtide has put into the database, history included.
 pub fn uninstall(db: &mut Connection) -> Result<()> {
+    tracking::uninstall(db)?;
     capture::uninstall(db)?;
     match installed_parts(db)?.first() {
         Some(part) => Err(Error::invalid(format!("a newer rowtide has installed {part} here"))

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Connection, Result, capture};
+use crate::{Connection, Result, capture, tracking};
 
 /// What `rowtide status --format json` prints. A part that is not in use is `None`.
 #[derive(Clone, Debug, Serialize)]
@@ -10,9 +10,14 @@ pub struct Status {
     /// With no password.
     pub database: String,
     pub capture: Option<capture::Status>,
+    pub tracking: Option<tracking::Overview>,
 }
 
 /// Looks, and runs no job.
 pub fn status(db: &mut Connection) -> Result<Status> {
-    Ok(Status { database: db.location().to_string(), capture: capture::status(db)? })
+    Ok(Status {
+        database: db.location().to_string(),
+        capture: capture::status(db)?,
+        tracking: tracking::overview(db)?,
+    })
 }

@@ -9,7 +9,7 @@ use rowtide_db::{Connection, Result, Stop, params};
 use rowtide_model::TableName;
 
 use crate::store::is_copy;
-use crate::{Reader, Settings, TrackedTable, by_engine, refresh, settings, tables};
+use crate::{Settings, TrackedTable, by_engine, reader, refresh, settings, tables};
 
 /// Entries are deleted this many to a transaction.
 pub(crate) const BATCH_ROWS: i64 = 5_000;
@@ -32,7 +32,7 @@ pub fn cleanup(db: &mut Connection, stop: &Stop) -> Result<Vec<Cleaned>> {
     }
     refresh(db)?;
     // Only settled versions are ever removed.
-    Reader::default().snapshot(db, |_, _| Ok(()))?;
+    reader::settle(db)?;
     let cleaned = tables(db)?.iter().map(|table| clean(db, table, &settings, stop)).collect::<Result<_>>()?;
     by_engine!(forget(db, stop))?;
     Ok(cleaned)

@@ -87,12 +87,8 @@ pub fn start_afresh(db: &mut Connection, table: &TrackedTable, cause: &str) -> R
 /// Runs `work` all or nothing, and only warns if it fails while the connection lasts.
 pub(crate) fn try_aside(db: &mut Connection, work: impl FnOnce(&mut Connection) -> Result<()>) -> Result<()> {
     exclusively(db, |db| {
-        db.batch("SAVEPOINT aside")?;
-        if let Err(error) = work(db) {
-            db.batch("ROLLBACK TO aside").map_err(|_| error.clone())?;
-            tracing::warn!("{error}");
-        }
-        db.batch("RELEASE aside")
+        db.attempt(work)?.unwrap_or_else(|error| tracing::warn!("{error}"));
+        Ok(())
     })
 }
 

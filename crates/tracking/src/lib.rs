@@ -18,6 +18,7 @@
 
 mod cleanup;
 mod configure;
+pub mod job;
 mod patterns;
 mod postgres;
 mod read;
@@ -37,7 +38,7 @@ pub use patterns::{Tracked, track_all, untrack_all};
 pub use read::{TrackedChange, changes};
 pub use reader::Reader;
 pub use settings::{Retention, RetentionUnit, Settings, settings, turn_off, turn_on};
-pub use status::{TableStatus, status};
+pub use status::{Overview, TableOverview, TableStatus, overview, status};
 pub use store::{adopt, uninstall};
 pub use table::{TrackedTable, find, tables};
 pub use versions::{check, current_version, merge_versions, min_valid_version, set_context};

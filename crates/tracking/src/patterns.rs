@@ -124,6 +124,11 @@ fn matching(db: &mut Connection, selection: &Selection, except: &[TrackedTable])
     Ok(matched)
 }
 
+/// The kept patterns, as they were typed.
+pub(crate) fn texts(db: &mut Connection) -> Result<Vec<String>> {
+    Ok(load(db)?.into_iter().map(|rule| rule.selection.text).collect())
+}
+
 fn load(db: &mut Connection) -> Result<Vec<Rule>> {
     let stored: Vec<String> = db.query("SELECT rule FROM rowtide.tracking_patterns ORDER BY pattern", &[])?;
     let damaged = |error| Error::failed(format!("a pattern of tracked tables is damaged: {error}"));

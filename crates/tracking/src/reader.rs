@@ -50,6 +50,14 @@ impl Reader {
     }
 }
 
+/// Settles what has been committed, with no snapshot to follow.
+pub(crate) fn settle(db: &mut Connection) -> Result<()> {
+    match db.engine() {
+        Engine::Postgres => db.batch("SELECT rowtide.tracking_settle()"),
+        Engine::Sqlite => Ok(()),
+    }
+}
+
 fn settle_and_share(side: &mut Connection, db: &mut Connection) -> Result<i64> {
     for attempt in 1..=ATTEMPTS {
         let start = Instant::now();

@@ -1,5 +1,7 @@
 //! The database's switch, and how long history is kept.
 
+use std::fmt;
+
 use jiff::SignedDuration;
 use rowtide_db::{Connection, Error, Result, params};
 
@@ -54,6 +56,13 @@ impl Retention {
 
     pub fn minutes(self) -> i64 {
         i64::from(self.period) * i64::from(self.unit.minutes())
+    }
+}
+
+impl fmt::Display for Retention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unit = ["minute", "hour", "day"][self.unit as usize - 1];
+        write!(f, "{} {unit}{}", self.period, if self.period == 1 { "" } else { "s" })
     }
 }
 

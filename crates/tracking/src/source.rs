@@ -43,6 +43,8 @@ pub(crate) struct Source {
     /// A row's `xmin` on PostgreSQL, or NULL for a role that may not read it.
     pub xmin: String,
     pub key: Vec<KeyPart>,
+    /// The parameter that holds the version to read from, if the caller has validated that itself.
+    pub checked_baseline: Option<String>,
     /// SQLite's triggers do not see a column that is newer than they are.
     masks_hold: bool,
 }
@@ -62,6 +64,7 @@ impl Source {
             has_partitions: table.source.kind == TableKind::Partitioned,
             xmin: if reads_xmin { "source.xmin" } else { "NULL" }.into(),
             key: by_engine!(key_parts(db, table))?,
+            checked_baseline: None,
             masks_hold: engine == Engine::Postgres || table.is_current(),
         })
     }
@@ -107,7 +110,7 @@ impl Source {
             )
         });
         if self.engine == Engine::Postgres {
-            let baseline = format!("(SELECT rowtide.tracking_baseline({id}, NULL))");
+            let baseline = self.baseline("NULL");
             let text = self.list(|_, part| format!("concat(source.{})", part.in_source));
             return format!(
                 "SELECT rowtide_last.version AS sys_change_version,
@@ -185,7 +188,8 @@ impl Source {
         if self.engine == Engine::Postgres {
             let key = self.list(|n, _| format!("key[{n}] COLLATE \"C\" AS k{n}"));
             return format!(
-                "SELECT version, seq, op, columns, context, {key} FROM rowtide.tracking_entries({id}, {since})"
+                "SELECT version, seq, op, columns, context, {key} FROM rowtide.tracking_entries({id}, {})",
+                self.baseline(since)
             );
         }
         // A candidate that is gone was the victim of a REPLACE.
@@ -200,6 +204,12 @@ impl Source {
             sqlite::stored_minimum(id),
             log = sqlite::log_name(id),
         )
+    }
+
+    /// On PostgreSQL, the version to read from. It fails unless rights and history allow that.
+    fn baseline(&self, since: &str) -> String {
+        let check = || format!("(SELECT rowtide.tracking_baseline({}, {since}))", self.id);
+        self.checked_baseline.clone().unwrap_or_else(check)
     }
 
     fn change_columns(&self) -> String {

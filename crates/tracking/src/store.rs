@@ -2,7 +2,7 @@
 
 use rowtide_db::state::binding::{self, Standing};
 use rowtide_db::state::{Format, Readers, require_administrator, share_table};
-use rowtide_db::{Connection, Result, params};
+use rowtide_db::{Connection, Result};
 
 use crate::{by_engine, configure, table};
 
@@ -39,8 +39,8 @@ pub(crate) fn exclusively<T>(
     })
 }
 
-/// Voids every version of a restored copy, and tracks its tables afresh. Call it before
-/// [`binding::rebind`], in the same transaction. A promoted standby needs nothing.
+/// Voids every version of a restored copy, and tracks its tables afresh. That renews the binding, so
+/// call it after every other part's adoption. A promoted standby needs nothing.
 pub fn adopt(db: &mut Connection) -> Result<()> {
     if !FORMAT.open(db)? || binding::standing(db)? != Standing::Copy {
         return Ok(());
@@ -50,9 +50,6 @@ pub fn adopt(db: &mut Connection) -> Result<()> {
         let version = db.now()?.as_microsecond();
         by_engine!(start_over(db, version))?;
         db.batch("DELETE FROM rowtide.tracked_tables WHERE is_retired")?;
-        // Reading is refused until the binding is renewed, and attaching reads the version.
-        let stored: (String, String) =
-            db.query_one("SELECT fingerprint, timeline FROM rowtide.binding", &[])?;
         binding::rebind(db)?;
         for row in table::rows(db)? {
             match table::resolve(db, &row)? {
@@ -60,8 +57,7 @@ pub fn adopt(db: &mut Connection) -> Result<()> {
                 _ => configure::retire(db, row.id)?,
             }
         }
-        let restore = "UPDATE rowtide.binding SET fingerprint = $1, timeline = $2";
-        db.execute(restore, params![stored.0, stored.1]).map(drop)
+        Ok(())
     })
 }
 

@@ -38,15 +38,20 @@ pub struct Background {
 
 impl Background {
     pub fn start(location: Location) -> Background {
+        Background::spawn(move |stop| {
+            while let Err(error) = run(&location, stop) {
+                tracing::debug!("the jobs of {location} do not run here: {}", error.cause());
+                stop.sleep(Duration::from_secs(10));
+            }
+        })
+    }
+
+    /// The same for any work that ends on request.
+    pub fn spawn(work: impl FnOnce(&Stop) + Send + 'static) -> Background {
         let stop = Stop::default();
         let thread = std::thread::spawn({
             let stop = stop.clone();
-            move || {
-                while let Err(error) = run(&location, &stop) {
-                    tracing::debug!("the jobs of {location} do not run here: {}", error.cause());
-                    stop.sleep(Duration::from_secs(10));
-                }
-            }
+            move || work(&stop)
         });
         Background { stop, thread: Some(thread) }
     }

@@ -20,11 +20,11 @@ pub(super) fn create(db: &mut Connection, table: &TrackedTable) -> Result<()> {
     let definitions = definitions(db, table, &name)?;
     let before = installed(db, table.id)?;
     for (signature, definition) in &definitions {
-        match db.batch(&format!("SAVEPOINT replacing; {definition}; RELEASE replacing")) {
+        match db.attempt(|db| db.batch(definition))? {
             // The result's columns differ.
-            Err(error) if error.sql_state() == Some("42P13") => db.batch(&format!(
-                "ROLLBACK TO replacing; RELEASE replacing; DROP FUNCTION {signature}; {definition}"
-            ))?,
+            Err(error) if error.sql_state() == Some("42P13") => {
+                db.batch(&format!("DROP FUNCTION {signature}; {definition}"))?
+            }
             outcome => outcome?,
         }
         share_function(db, signature, Readers::Everyone)?;
@@ -71,21 +71,26 @@ fn free_name(db: &mut Connection, table: &TrackedTable) -> Result<String> {
 fn definitions(db: &mut Connection, table: &TrackedTable, name: &str) -> Result<[(String, String); 2]> {
     let mut source = Source::of(db, table)?;
     source.table = format!("{PLACEHOLDER}1$s");
+    // Checked apart from the query, an error does not come with the query's text.
+    source.checked_baseline = Some("$1".into());
     source.xmin = format!("{PLACEHOLDER}2$s");
     for (place, part) in source.key.iter_mut().enumerate() {
         part.in_source = format!("{PLACEHOLDER}{}$s", place + 3);
     }
     let key_columns: String =
         source.key.iter().map(|part| format!(", {} {}", part.name, part.shown_type)).collect();
-    let define = |name: String, types: Vec<&str>, columns: &str, query: String| {
+    let define = |name: String, types: Vec<&str>, columns: &str, since: &str, query: String| {
         let signature = format!("sys.{}({})", quote(&name), types.join(", "));
         let body = format!(
-            "BEGIN
-                 RETURN QUERY EXECUTE format({template}, VARIADIC rowtide.tracking_names({id})) USING {arguments};
+            "DECLARE
+                 rowtide_baseline bigint := rowtide.tracking_baseline({id}, {since});
+             BEGIN
+                 RETURN QUERY EXECUTE format({template}, VARIADIC rowtide.tracking_names({id}))
+                     USING rowtide_baseline, {arguments};
              END",
             template = Engine::Postgres.text(&query.replace('%', "%%").replace(PLACEHOLDER, "%")),
             id = table.id,
-            arguments = placeholders(types.len()).join(", "),
+            arguments = placeholders(1, types.len()).join(", "),
         );
         let definition = format!(
             "CREATE OR REPLACE FUNCTION {signature} RETURNS TABLE ({columns}{key_columns})
@@ -101,17 +106,19 @@ fn definitions(db: &mut Connection, table: &TrackedTable, name: &str) -> Result<
             vec!["bigint"],
             "sys_change_version bigint, sys_change_creation_version bigint, sys_change_operation text,
              sys_change_columns bytea, sys_change_context bytea",
-            source.changes("$1"),
+            "$1",
+            source.changes("$2"),
         ),
         define(
             format!("changetable_version_{name}"),
             source.key.iter().map(|part| &*part.shown_type).collect(),
             "sys_change_version bigint, sys_change_context bytea",
-            source.version(&placeholders(source.key.len())),
+            "NULL",
+            source.version(&placeholders(2, source.key.len())),
         ),
     ])
 }
 
-fn placeholders(count: usize) -> Vec<String> {
-    (1..=count).map(|number| format!("${number}")).collect()
+fn placeholders(first: usize, count: usize) -> Vec<String> {
+    (first..first + count).map(|number| format!("${number}")).collect()
 }

@@ -1,10 +1,8 @@
 -- What the queries of sql.rs read from. These run with the caller's rights, under the log's policy.
 
-CREATE FUNCTION rowtide.tracking_entries(id int, since bigint)
+CREATE FUNCTION rowtide.tracking_entries(id int, baseline bigint)
 RETURNS TABLE (version bigint, seq timestamptz, op text, key text[], columns text, context text)
 LANGUAGE plpgsql STABLE :pinned AS $$
-DECLARE
-    baseline bigint := rowtide.tracking_baseline(id, since);
 BEGIN
     RETURN QUERY
     SELECT commits.version, entry.at, entry.op::text, entry.key, nullif(entry.columns, ''), entry.context

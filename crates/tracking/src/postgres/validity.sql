@@ -152,11 +152,15 @@ BEGIN
             USING ERRCODE = 'serialization_failure', HINT = 'try again';
     ELSIF since IS NULL THEN
         RETURN rowtide.tracking_min_valid(tracked);
+    END IF;
+    break := rowtide.tracking_last_break(table_id, greatest(since, tracked.min_valid_version));
+    IF break.version IS NOT NULL THEN
+        RAISE 'the history of % starts afresh at version %: %', name, break.version, break.cause
+            USING ERRCODE = :gap, HINT = reload;
     ELSIF since < tracked.min_valid_version THEN
         RAISE 'version % is older than the history of %, whose minimum valid version is %',
-            since, name, rowtide.tracking_min_valid(tracked) USING ERRCODE = :out_of_range, HINT = reload;
-    END IF;
-    IF EXISTS (SELECT FROM rowtide.tracking_voids WHERE since > above AND since < below) THEN
+            since, name, tracked.min_valid_version USING ERRCODE = :out_of_range, HINT = reload;
+    ELSIF EXISTS (SELECT FROM rowtide.tracking_voids WHERE since > above AND since < below) THEN
         RAISE 'version % is void: a crash, restore or failover may have lost commits that it stands for', since
             USING ERRCODE = :gap, HINT = reload;
     ELSIF since > (rowtide.tracking_tick(NULL)).version THEN
@@ -164,11 +168,6 @@ BEGIN
             RAISE 'version % is above the current version %: it is void, or from another server',
                 since, rowtide.tracking_version() USING ERRCODE = :out_of_range, HINT = reload;
         END IF;
-    END IF;
-    break := rowtide.tracking_last_break(table_id, since);
-    IF break.version IS NOT NULL THEN
-        RAISE 'the history of % starts afresh at version %: %', name, break.version, break.cause
-            USING ERRCODE = :gap, HINT = reload;
     END IF;
     RETURN since;
 END $$;

@@ -28,7 +28,7 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
         None => {}
     }
     drop(db);
-    jobs::run(&context.location()?, &stop)
+    rowtide::jobs::run(&context.location()?, &stop)
 }
 
 fn report(totals: Totals) -> Result<()> {

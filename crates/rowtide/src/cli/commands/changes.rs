@@ -44,12 +44,19 @@ pub struct Arguments {
     /// Keep printing changes as they are committed
     #[arg(long, short)]
     follow: bool,
+    /// Of one tracked table: the rows that changed after this version, as they are now
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(conflicts_with_all = ["from", "since", "to", "until", "net", "old", "key", "follow"])]
+    version: Option<i64>,
     #[arg(long, default_value = "table")]
     format: RowFormat,
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
     let mut db = context.connect()?;
+    if let Some(version) = arguments.version {
+        return super::tracked_changes::print(&mut db, &arguments.tables, version, arguments.format);
+    }
     let window = arguments.window(&mut db)?;
     if arguments.to.is_none() {
         catch_up(&mut db)?;

@@ -1,5 +1,5 @@
-use rowtide::capture::{find_instances, jobs};
-use rowtide::{Lsn, Result};
+use rowtide::capture::{self, find_instances, jobs};
+use rowtide::{Lsn, Result, tracking};
 
 use crate::cli::output::{count, printable, say};
 use crate::cli::{Context, stop_on_signal};
@@ -25,7 +25,13 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
                 jobs::clean_up_instance(&mut db, &instance, arguments.low_water_mark, threshold, &stop)?;
         }
     } else {
-        cleaned = jobs::clean_up(&mut db, &stop)?;
+        if tracking::settings(&mut db)?.is_none() || capture::is_installed(&mut db)? {
+            cleaned = jobs::clean_up(&mut db, &stop)?;
+        }
+        for table in tracking::cleanup(&mut db, &stop)? {
+            cleaned.change_rows += table.removed;
+            cleaned.waiting_for.extend(table.waits_for.filter(|name| !cleaned.waiting_for.contains(name)));
+        }
     }
     say!("Deleted {}.", count(cleaned.change_rows as i64, "change row"))?;
     cleaned

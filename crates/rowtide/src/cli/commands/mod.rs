@@ -31,13 +31,18 @@ mod inspect;
 mod job;
 mod lsn;
 mod status;
+mod track;
+mod tracked_changes;
 mod uninstall;
+mod untrack;
 
 commands! {
     Demo => demo,
     Enable => enable,
     Disable => disable,
     Capture => capture,
+    Track => track,
+    Untrack => untrack,
     Changes => changes,
     Job => job,
     Cleanup => cleanup,

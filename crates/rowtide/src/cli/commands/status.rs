@@ -1,5 +1,5 @@
 use jiff::Timestamp;
-use rowtide::{Result, capture};
+use rowtide::{Result, capture, tracking};
 
 use super::job;
 use crate::cli::Context;
@@ -19,9 +19,34 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
     }
     say!("database: {}", printable(&status.database))?;
     match &status.capture {
-        Some(capture) => print_capture(capture),
-        None => say!("capture: no table is captured"),
+        Some(capture) => print_capture(capture)?,
+        None => say!("capture: no table is captured")?,
     }
+    status.tracking.iter().try_for_each(print_tracking)
+}
+
+fn print_tracking(status: &tracking::Overview) -> Result<()> {
+    let version =
+        status.version.map_or("every version is void".into(), |version| format!("version {version}"));
+    let cleanup = if status.auto_cleanup { "" } else { ", no automatic cleanup" };
+    say!(
+        "tracking: {version}, changes kept for {}{cleanup}",
+        tracking::Retention::from_minutes(status.retention_minutes)
+    )?;
+    status.patterns.iter().try_for_each(|pattern| say!("pattern: {}", printable(pattern)))?;
+    let row = |tracked: &tracking::TableOverview| {
+        vec![
+            tracked.table.clone(),
+            tracked.key.join(", "),
+            if tracked.tracks_columns { "yes" } else { "no" }.into(),
+            tracked.min_valid_version.map_or(String::new(), |version| version.to_string()),
+        ]
+    };
+    say!(
+        "\n{}",
+        table(&["TRACKED TABLE", "KEY", "COLUMNS", "MINIMUM VERSION"], status.tables.iter().map(row))
+    )?;
+    status.problems.iter().try_for_each(|problem| say!("problem: {}", printable(problem)))
 }
 
 fn print_capture(status: &capture::Status) -> Result<()> {
