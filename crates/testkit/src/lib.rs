@@ -5,12 +5,16 @@
 mod database;
 mod postgres;
 mod process;
+mod tds;
+mod tds_client;
 
 use std::time::{Duration, Instant};
 
 pub use database::{Client, Database};
 pub use postgres::Postgres;
 pub use process::{Background, Outcome, rowtide, run};
+pub use tds::{TdsServer, tds_tool};
+pub use tds_client::TdsClient;
 
 /// Polls until `condition` holds. The deadline is long, since it only ends a test that has failed.
 #[track_caller]
