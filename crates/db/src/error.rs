@@ -84,7 +84,7 @@ impl Error {
         &self.cause
     }
 
-    /// PostgreSQL's five-character code, if it raised the error.
+    /// PostgreSQL's five-character code or T-SQL's error number, if a server raised the error.
     pub fn sql_state(&self) -> Option<&str> {
         self.sql_state.as_deref()
     }
@@ -92,6 +92,10 @@ impl Error {
     /// Whether the same call may succeed later with nobody's help.
     pub fn is_transient(&self) -> bool {
         matches!(self.kind, ErrorKind::Unreachable | ErrorKind::Busy)
+    }
+
+    pub(crate) fn with_code(self, code: String) -> Error {
+        Error { sql_state: Some(code), ..self }
     }
 
     /// An error that a PostgreSQL server sent.

@@ -2,7 +2,8 @@
 //!
 //! - [`Location`] is what `--db` names; [`Connection`] runs SQL on either engine.
 //! - [`catalog`] finds tables and describes them.
-//! - [`state`] keeps format versions, the binding to one database, leases and consumers' positions.
+//! - [`state`] keeps format versions, the binding to one database, leases, consumers' positions
+//!   and linked servers. A [`Remote`] is where one of those points; [`tds`] reaches SQL Server.
 //!
 //! Everything blocks. From async code, call it on a blocking thread.
 
@@ -12,15 +13,18 @@ mod engine;
 mod error;
 mod location;
 pub mod postgres;
+mod remote;
 mod row;
 pub mod sqlite;
 pub mod state;
 mod stop;
+pub mod tds;
 
 pub use connection::{Connection, Sql};
 pub use engine::{Engine, quote};
 pub use error::{Error, ErrorKind, Result};
 pub use location::Location;
+pub use remote::Remote;
 pub use row::{FromRow, FromValue};
 pub use rowtide_model::Value;
 pub use stop::{Backoff, Stop};

@@ -37,7 +37,8 @@ pub mod time;
 
 pub use lifecycle::{adopt, uninstall};
 pub use rowtide_capture as capture;
-pub use rowtide_db::{Connection, Engine, Error, ErrorKind, Location, Result, Stop, catalog};
+pub use rowtide_db::state::servers;
+pub use rowtide_db::{Connection, Engine, Error, ErrorKind, Location, Remote, Result, Stop, catalog};
 pub use rowtide_model::{Change, Lsn, Operation, TableName, UpdateMask, Value};
 pub use rowtide_tracking as tracking;
 pub use status::{Status, status};

@@ -33,6 +33,7 @@ pub fn adopt(db: &mut Connection, replaces_original: bool) -> Result<bool> {
 pub fn uninstall(db: &mut Connection) -> Result<()> {
     tracking::uninstall(db)?;
     capture::uninstall(db)?;
+    crate::servers::uninstall(db)?;
     match installed_parts(db)?.first() {
         Some(part) => Err(Error::invalid(format!("a newer rowtide has installed {part} here"))
             .fix("uninstall with that one")),

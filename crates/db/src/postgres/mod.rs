@@ -6,7 +6,7 @@ mod passfile;
 pub mod replication;
 mod session;
 mod settings;
-mod tls;
+pub(crate) mod tls;
 mod values;
 
 pub use locks::{LOCK_TIMEOUT, describe_sessions, lock_table};

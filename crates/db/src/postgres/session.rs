@@ -55,7 +55,7 @@ impl Session {
             if host.is_socket() {
                 chosen.tls.mode = SslMode::Disable;
             }
-            outcome = Session::log_in(&chosen, host).or_else(|error| {
+            outcome = Session::log_in_in_time(&chosen, host).or_else(|error| {
                 // As in libpq, `prefer` tries again in the clear if TLS is what the server objects to.
                 let objects_to_tls = error.kind() == ErrorKind::Failed && error.sql_state().is_none()
                     || error.sql_state() == Some("28000");
@@ -63,7 +63,7 @@ impl Session {
                     return Err(error);
                 }
                 chosen.tls.mode = SslMode::Disable;
-                Session::log_in(&chosen, host).map_err(|_| error)
+                Session::log_in_in_time(&chosen, host).map_err(|_| error)
             });
             if outcome.is_ok() {
                 break;
@@ -76,6 +76,16 @@ impl Session {
                 _ => "check the user, the password (in the URL, PGPASSWORD or ~/.pgpass), sslmode and pg_hba.conf",
             };
             error.context(format!("cannot connect to {settings}")).fix(fix)
+        })
+    }
+
+    /// The driver's own limit ends with the TCP handshake, which even a frozen server's kernel answers.
+    fn log_in_in_time(settings: &Settings, host: &Host) -> Result<Session> {
+        let (limit, settings, host) = (settings.connect_timeout, settings.clone(), host.clone());
+        let (sender, receiver) = std::sync::mpsc::channel();
+        std::thread::Builder::new().spawn(move || drop(sender.send(Session::log_in(&settings, &host))))?;
+        receiver.recv_timeout(limit).unwrap_or_else(|_| {
+            Err(Error::new(ErrorKind::Unreachable, format!("timed out after {} s", limit.as_secs())))
         })
     }
 

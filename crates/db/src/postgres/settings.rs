@@ -102,6 +102,23 @@ impl Settings {
         })
     }
 
+    /// The same server and login, and another database.
+    pub fn with_database(&self, database: &str) -> Settings {
+        Settings { database: database.into(), ..self.clone() }
+    }
+
+    /// The URL's own password, or the one that [`Settings::with_login`] gave.
+    pub(crate) fn given_password(&self) -> Option<&str> {
+        self.password.as_deref()
+    }
+
+    /// What is `None` stays as it is.
+    pub(crate) fn with_login(mut self, user: Option<&str>, password: Option<String>) -> Settings {
+        self.user = user.map_or(self.user, Into::into);
+        self.password = password.or(self.password);
+        self
+    }
+
     pub(super) fn password(&self, host: &Host) -> Result<Option<String>> {
         if self.password.is_some() {
             return Ok(self.password.clone());

@@ -14,7 +14,7 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) enum SslMode {
+pub(crate) enum SslMode {
     Disable,
     Prefer,
     Require,
@@ -34,7 +34,7 @@ impl SslMode {
 }
 
 #[derive(Clone)]
-pub(super) struct TlsSettings {
+pub(crate) struct TlsSettings {
     pub mode: SslMode,
     /// A PEM file, or `system`.
     pub root_cert: Option<PathBuf>,
@@ -44,6 +44,13 @@ pub(super) struct TlsSettings {
 
 impl TlsSettings {
     pub fn client_config(&self) -> Result<ClientConfig> {
+        self.client_config_for(rustls::DEFAULT_VERSIONS)
+    }
+
+    pub fn client_config_for(
+        &self,
+        versions: &[&'static rustls::SupportedProtocolVersion],
+    ) -> Result<ClientConfig> {
         #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds far quicker")]
         let provider = ring::default_provider();
         let verifier = Verifier {
@@ -53,7 +60,7 @@ impl TlsSettings {
         };
         let unusable = |error: rustls::Error| Error::invalid(format!("cannot set up TLS: {error}"));
         let builder = ClientConfig::builder_with_provider(Arc::new(provider))
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(versions)
             .map_err(unusable)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));

@@ -8,6 +8,7 @@ pub mod consumers;
 mod format;
 mod lease;
 mod schemas;
+pub mod servers;
 
 pub use format::{Format, Migration, installed_parts};
 pub use lease::Lease;

@@ -30,6 +30,7 @@ mod enable;
 mod inspect;
 mod job;
 mod lsn;
+mod server;
 mod status;
 mod track;
 mod tracked_changes;
@@ -46,6 +47,7 @@ commands! {
     Changes => changes,
     Job => job,
     Cleanup => cleanup,
+    Server => server,
     Status => status,
     Inspect => inspect,
     Lsn => lsn,

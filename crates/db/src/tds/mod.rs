@@ -1,0 +1,165 @@
+//! A client for SQL Server, and for anything else that speaks TDS.
+//!
+//! The driver is asynchronous, but gets a socket that blocks. So its futures need no runtime.
+
+mod settings;
+mod transport;
+mod values;
+
+use std::io;
+use std::net::{Shutdown, TcpStream};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use futures_util::io::AllowStdIo;
+use rowtide_model::tsql::{SqlError, SqlValue};
+use tiberius::error::Error as DriverError;
+use tiberius::{AuthMethod, Config, EncryptionLevel, QueryItem};
+
+pub use self::settings::Settings;
+pub use self::transport::Transport;
+pub use self::values::from_driver;
+use crate::{Error, ErrorKind, Result};
+
+/// The driver's own client.
+pub type Driver = tiberius::Client<AllowStdIo<Transport>>;
+
+const LOGIN_FAILED: u32 = 18456;
+const DEADLOCK_VICTIM: u32 = 1205;
+
+/// One session.
+pub struct Client {
+    driver: Driver,
+    socket: Arc<TcpStream>,
+}
+
+/// A part of a batch's answer.
+pub enum Part {
+    /// Starts a result set.
+    Columns(Vec<String>),
+    Row(Vec<SqlValue>),
+}
+
+impl Client {
+    pub fn connect(settings: &Settings) -> Result<Client> {
+        // Azure's gateway sends each client on to the machine that has its database.
+        let outcome = match Client::log_in(settings) {
+            Err(DriverError::Routing { host, port }) => {
+                Client::log_in(&Settings { host, port, ..settings.clone() })
+            }
+            outcome => outcome,
+        };
+        outcome.map_err(|error| {
+            let error = Error::from(error).context(format!("cannot connect to {settings}"));
+            let fix = match error.kind() {
+                ErrorKind::Unreachable => "check the host and port, and that the server is running",
+                _ => "check the login and the database; for a certificate of your own, add ca=FILE or trustServerCertificate=true",
+            };
+            error.fix(fix)
+        })
+    }
+
+    fn log_in(settings: &Settings) -> Result<Client, DriverError> {
+        let mut config = Config::new();
+        config.host(&settings.host);
+        config.application_name("rowtide");
+        config.authentication(AuthMethod::sql_server(
+            &settings.user,
+            settings.password.as_deref().unwrap_or(""),
+        ));
+        settings.database.iter().for_each(|database| config.database(database));
+        // The transport encrypts, and the socket keeps the time.
+        config.encryption(EncryptionLevel::NotSupported);
+        config.handshake_timeout(None);
+        config.command_timeout(None);
+        let (transport, socket) = Transport::open(settings)?;
+        let driver = finish(Driver::connect(config, AllowStdIo::new(transport)))?;
+        let client = Client { driver, socket: socket.into() };
+        client.set_timeout(None)?;
+        Ok(client)
+    }
+
+    /// How long the server may be silent before a call fails. After that the client is of no more use.
+    pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        self.socket.set_read_timeout(timeout).and_then(|()| self.socket.set_write_timeout(timeout))
+    }
+
+    /// Runs the driver's own calls.
+    pub fn with<T>(&mut self, work: impl AsyncFnOnce(&mut Driver) -> T) -> T {
+        finish(work(&mut self.driver))
+    }
+
+    /// Runs a batch, and hands its results to `visit` in constant memory.
+    pub fn run(&mut self, batch: &str, mut visit: impl FnMut(Part) -> Result<()>) -> Result<()> {
+        self.with(async |driver| {
+            let mut items = driver.simple_query(batch).await?;
+            while let Some(item) = items.try_next().await? {
+                visit(match item {
+                    QueryItem::Metadata(set) => {
+                        Part::Columns(set.columns().iter().map(|column| column.name().into()).collect())
+                    }
+                    QueryItem::Row(row) => {
+                        Part::Row(row.into_iter().map(from_driver).collect::<Result<_>>()?)
+                    }
+                })?;
+            }
+            Ok(())
+        })
+    }
+
+    /// A function that ends the session from any thread. The server then rolls its transaction back.
+    pub fn closer(&self) -> impl Fn() + Send + Sync + use<> {
+        let socket = self.socket.clone();
+        move || drop(socket.shutdown(Shutdown::Both))
+    }
+}
+
+fn finish<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            return output;
+        }
+    }
+}
+
+/// The error as the server sent it, if it did.
+pub fn server_error(error: &DriverError) -> Option<SqlError> {
+    let DriverError::Server(sent) = error else { return None };
+    Some(SqlError {
+        number: sent.code() as i32,
+        severity: sent.class(),
+        state: sent.state(),
+        message: sent.message().into(),
+        procedure: sent.procedure().into(),
+        line: sent.line(),
+    })
+}
+
+impl From<SqlError> for Error {
+    fn from(error: SqlError) -> Error {
+        let kind = match error.number as u32 {
+            LOGIN_FAILED => ErrorKind::Denied,
+            DEADLOCK_VICTIM => ErrorKind::Busy,
+            _ => ErrorKind::Failed,
+        };
+        Error::new(kind, format!("{} (error {})", error.message, error.number))
+            .with_code(error.number.to_string())
+    }
+}
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Error {
+        match error {
+            DriverError::Io { kind: io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut, .. } => {
+                Error::new(ErrorKind::Unreachable, "timed out")
+            }
+            DriverError::Io { kind: io::ErrorKind::InvalidData, message } => Error::failed(message),
+            DriverError::Io { message, .. } => Error::new(ErrorKind::Unreachable, message),
+            other => server_error(&other).map_or_else(|| Error::failed(other.to_string()), Into::into),
+        }
+    }
+}
