@@ -15,6 +15,7 @@ mod location;
 pub mod postgres;
 mod remote;
 mod row;
+mod schedule;
 pub mod sqlite;
 pub mod state;
 mod stop;
@@ -27,6 +28,7 @@ pub use location::Location;
 pub use remote::Remote;
 pub use row::{FromRow, FromValue};
 pub use rowtide_model::Value;
+pub use schedule::Schedule;
 pub use stop::{Backoff, Stop};
 
 /// Statement parameters, from anything that converts to a [`Value`].

@@ -5,7 +5,6 @@
 
 mod capture;
 mod cleanup;
-mod schedule;
 mod service;
 mod settings;
 mod statistics;

@@ -4,10 +4,9 @@ use std::ops::RangeInclusive;
 
 use jiff::{SignedDuration, Timestamp};
 use rowtide_db::state::require_administrator;
-use rowtide_db::{Connection, Error, Result, params, record};
+use rowtide_db::{Connection, Error, Result, Schedule, params, record};
 use serde::Serialize;
 
-use super::schedule::Schedule;
 use crate::storage::{require_installed, state};
 
 /// With no schedule, cleanup runs this often, so that each run is small.
