@@ -1,35 +1,82 @@
 //! What Change Tracking costs writers, and what reading costs as a table grows.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
 
+use rowtide::Stop;
 use rowtide::tracking::{self, Reader};
 use rowtide_testkit::Database;
 
 use crate::Benchmark;
-use crate::measure::{Settings, figure, peer, percentile, pgbench, seconds, server};
-use crate::orders::{AUDIT_TRIGGER, INSERT_ONE, UPDATE_ONE, create_for_pgbench};
+use crate::measure::{Settings, figure, peer, percentile, seconds, server};
+use crate::orders::{AUDIT_TRIGGER, INSERT_ONE, create_for_pgbench};
 
 pub const BENCHMARKS: &[Benchmark] = &[("tracking-overhead", overhead), ("tracking-read", read)];
 
-/// The throughput of 100 clients. Short runs take turns, so that the machine's drift hits all alike.
+const WRITERS: u64 = 100;
+const TURN: Duration = Duration::from_millis(200);
+
+/// The throughput of 100 writers. The differences are smaller than a machine's drift within seconds, so
+/// the same connections switch between three tables five times a second.
 fn overhead(settings: &Settings) {
-    let each = settings.scaled(150).to_string();
-    let plain = server();
-    let [audited, tracked] = ["audited", "tracked"].map(|name| plain.sibling(name));
-    [&plain, &audited, &tracked].into_iter().for_each(create_for_pgbench);
-    audited.sql(AUDIT_TRIGGER);
-    tracked.rowtide(&["track", "orders"]).ok();
-    let mut transactions = 0;
-    for (name, script) in [("inserts", INSERT_ONE), ("updates", UPDATE_ONE)] {
+    let db = server();
+    for schema in ["plain", "audited", "tracked"] {
+        create_for_pgbench(&db);
+        if schema == "audited" {
+            db.sql(AUDIT_TRIGGER);
+        }
+        db.sql(&format!("CREATE SCHEMA {schema}; ALTER TABLE orders SET SCHEMA {schema}; DROP SEQUENCE ids"));
+    }
+    db.sql("CREATE SEQUENCE ids START 100001");
+    db.rowtide(&["track", "tracked.orders"]).ok();
+    let update = "UPDATE orders SET amount = amount + 1, updated = now() WHERE id = (SELECT 1 + (random() * 99999)::int)";
+    let mut tracked_commits = 0;
+    for (name, statement) in [("inserts", INSERT_ONE), ("updates", update)] {
+        let statements = ["plain.orders", "audited.orders", "tracked.orders"]
+            .map(|table| &*statement.replace("orders", table).leak());
         let [base, audit, ours] = settings.medians(|| {
-            transactions += 100 * settings.scaled(150) as i64;
-            [&plain, &audited, &tracked].map(|db| pgbench(db, script, &["-c", "100", "-j", "2", "-t", &each]))
+            let (rates, commits) = take_turns(&db, statements, settings.scaled(30));
+            tracked_commits += commits[2] as i64;
+            rates
         });
         figure(&format!("{name}, tracked"), ours, "tx/s");
         peer(&format!("{name}, with an audit trigger"), audit, "tx/s", ours);
         peer(&format!("{name}, nothing attached"), base, "tx/s", ours);
     }
-    assert_eq!(tracking::current_version(&mut tracked.connect()).unwrap(), Some(transactions));
+    assert_eq!(tracking::current_version(&mut db.connect()).unwrap(), Some(tracked_commits));
+}
+
+/// Each statement's commits a second, and in all.
+fn take_turns(database: &Database, statements: [&'static str; 3], rounds: u64) -> ([f64; 3], [u64; 3]) {
+    let (turn, stop, commits) = (AtomicUsize::new(0), Stop::default(), <[AtomicU64; 3]>::default());
+    let (mut timed, mut elapsed) = ([0; 3], [0.0; 3]);
+    std::thread::scope(|scope| {
+        for mut db in (0..WRITERS).map(|_| database.connect()).collect::<Vec<_>>() {
+            let (turn, stop, commits) = (&turn, &stop, &commits);
+            scope.spawn(move || {
+                db.batch("RESET search_path").unwrap();
+                while !stop.is_requested() {
+                    let side = turn.load(Relaxed);
+                    db.execute(statements[side], &[]).unwrap();
+                    commits[side].fetch_add(1, Relaxed);
+                }
+            });
+        }
+        // The first two rounds only warm the sessions up.
+        for (round, side) in (0..rounds + 2).flat_map(|round| [0, 1, 2].map(|side| (round, side))) {
+            let before = commits[side].load(Relaxed);
+            turn.store(side, Relaxed);
+            let taken = seconds(|| std::thread::sleep(TURN));
+            if round >= 2 {
+                timed[side] += commits[side].load(Relaxed) - before;
+                elapsed[side] += taken;
+            }
+        }
+        stop.request();
+    });
+    ([0, 1, 2].map(|side| timed[side] as f64 / elapsed[side]), commits.map(AtomicU64::into_inner))
 }
 
 /// A consumer's whole round for 100 changed keys: snapshot, version, check, and the current rows.

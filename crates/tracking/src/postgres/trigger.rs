@@ -12,6 +12,8 @@ use rowtide_model::ColumnType;
 use super::display_clauses;
 use crate::TrackedTable;
 
+const EQUALS: &str = "OPERATOR(pg_catalog.=)";
+
 pub(super) fn function_name(id: i32) -> String {
     format!("rowtide.track_{id}()")
 }
@@ -34,58 +36,43 @@ fn prints_alike_everywhere(column: &Column) -> bool {
         && column.declared_type == column.portable_type
 }
 
+/// The usual insert and update each take one test and one statement, since every expression is set up
+/// anew in each transaction. All else goes the long way.
 fn body(table: &TrackedTable) -> String {
-    let id = table.id;
-    let source = format!("'{}'::pg_catalog.regclass", table.source.id);
-    let names = format!("rowtide.tracking_column_names({source})");
-    // Anyone may attach the function to a table of their own, and in a restored dump the OID is another's.
-    let is_ours = match table.source.kind {
-        TableKind::Partitioned => format!(
-            "pg_catalog.pg_partition_root(TG_RELID) OPERATOR(pg_catalog.=) pg_catalog.pg_partition_root({source})"
-        ),
-        _ => format!("TG_RELID OPERATOR(pg_catalog.=) {source}"),
-    };
-    // An expression that names the table is planned anew when a column's type changes.
-    let replanned = |expression: String| format!("CASE WHEN {source} IS NOT NULL THEN {expression} END");
+    let is = |operation: &str| format!("TG_OP {EQUALS} '{operation}'");
+    let (is_ours, is_unaltered) = (is_ours(table), is_unaltered(table));
+    let names = format!("rowtide.tracking_column_names({})", source(table));
     let numbers = table.key.iter().map(|column| column.id.to_string()).collect::<Vec<_>>().join(",");
     let late_key = |row: &str| format!("rowtide.tracking_key({row}, {names}, '{{{numbers}}}')");
-    let key = |row: &str| {
-        let parts =
-            table.key.iter().map(|column| format!("pg_catalog.concat({row}.{})", quote(&column.name)));
-        replanned(format!("ARRAY[{}]", parts.collect::<Vec<_>>().join(", ")))
-    };
     let (differences, late_differences) = match table.tracks_columns {
-        true => (
-            format!("changed := {};", replanned(differences(table))),
-            format!("changed := rowtide.tracking_differences(OLD, NEW, {names});"),
-        ),
-        false => Default::default(),
+        true => (differences(table), format!("rowtide.tracking_differences(OLD, NEW, {names})")),
+        false => ("NULL".into(), "NULL".into()),
     };
-    let is = |operation: &str| format!("TG_OP OPERATOR(pg_catalog.=) '{operation}'");
+    let (old, new) = (key(table, "OLD"), key(table, "NEW"));
     format!(
         "DECLARE
             old_key pg_catalog.text[] COLLATE pg_catalog.\"C\";
             new_key pg_catalog.text[] COLLATE pg_catalog.\"C\";
-            changed pg_catalog.text;
         BEGIN
-            IF {is_ours} AND {is_unaltered} AND NOT {is_truncate} THEN
-                IF {is_insert} THEN
-                    new_key := {new_key};
-                    {log_insert}
+            IF {is_insert} AND {is_ours} AND {is_unaltered} THEN
+                {log_usual_insert}
+                RETURN NULL;
+            ELSIF NOT {is_truncate} AND {is_ours} AND {is_unaltered} THEN
+                IF {is_update} AND {keeps_key} THEN
+                    {log_usual_update}
                     RETURN NULL;
                 END IF;
-                old_key := {old_key};
-                IF {is_update} THEN new_key := {new_key}; {differences} END IF;
+                old_key := {old};
+                IF {is_update} THEN new_key := {new}; END IF;
             ELSIF ({is_ours}) IS NOT TRUE THEN
                 RETURN NULL;
             ELSIF {is_truncate} THEN
                 PERFORM rowtide.tracking_break({id}, 'it was truncated');
             ELSE
-                IF NOT {is_insert} THEN old_key := {late_old_key}; END IF;
-                IF NOT {is_delete} THEN new_key := {late_new_key}; END IF;
-                IF {is_update} THEN {late_differences} END IF;
+                IF NOT {is_insert} THEN old_key := {late_old}; END IF;
+                IF NOT {is_delete} THEN new_key := {late_new}; END IF;
             END IF;
-            IF old_key OPERATOR(pg_catalog.=) new_key THEN
+            IF old_key {EQUALS} new_key THEN
                 {log_update}
             ELSE
                 IF old_key IS NOT NULL THEN {log_delete} END IF;
@@ -93,50 +80,80 @@ fn body(table: &TrackedTable) -> String {
             END IF;
             RETURN NULL;
         END",
-        is_unaltered = is_unaltered(table, &names),
-        is_truncate = is("TRUNCATE"),
+        id = table.id,
         is_insert = is("INSERT"),
         is_update = is("UPDATE"),
         is_delete = is("DELETE"),
-        old_key = key("OLD"),
-        new_key = key("NEW"),
-        late_old_key = late_key("OLD"),
-        late_new_key = late_key("NEW"),
+        is_truncate = is("TRUNCATE"),
+        keeps_key = replanned(table, is_same(&table.key)),
+        late_old = late_key("OLD"),
+        late_new = late_key("NEW"),
+        log_usual_insert = log(table, 'I', &new, "NULL"),
+        log_usual_update = log(table, 'U', &new, &differences),
         log_insert = log(table, 'I', "new_key", "NULL"),
-        log_update = log(table, 'U', "new_key", "changed"),
+        log_update = log(table, 'U', "new_key", &late_differences),
         log_delete = log(table, 'D', "old_key", "NULL"),
     )
 }
 
-/// Whether the columns that the function names still have those names. It is folded when planned.
-fn is_unaltered(table: &TrackedTable, names: &str) -> String {
-    let literal = |column: &Column| Engine::Postgres.text(&column.name);
-    if !table.tracks_columns {
-        let kept =
-            |column: &Column| format!("({names})[{}] OPERATOR(pg_catalog.=) {}", column.id, literal(column));
-        return table.key.iter().map(kept).collect::<Vec<_>>().join(" AND ");
+fn source(table: &TrackedTable) -> String {
+    format!("'{}'::pg_catalog.regclass", table.source.id)
+}
+
+/// Anyone may attach the function to a table of their own, and in a restored dump the OID is another's.
+fn is_ours(table: &TrackedTable) -> String {
+    let (source, root) = (source(table), "pg_catalog.pg_partition_root");
+    match table.source.kind {
+        TableKind::Partitioned => format!("{root}(TG_RELID) {EQUALS} {root}({source})"),
+        _ => format!("TG_RELID {EQUALS} {source}"),
     }
-    let columns = &table.source.columns;
+}
+
+/// Whether the columns that the function names still have those names. It is folded when planned.
+fn is_unaltered(table: &TrackedTable) -> String {
+    let (source, literal) = (source(table), |column: &Column| Engine::Postgres.text(&column.name));
+    if !table.tracks_columns {
+        let is_kept = |column: &Column| {
+            format!("rowtide.tracking_column_name({source}, {}) {EQUALS} {}", column.id, literal(column))
+        };
+        return table.key.iter().map(is_kept).collect::<Vec<_>>().join(" AND ");
+    }
+    let (names, columns) = (format!("(rowtide.tracking_column_names({source}))"), &table.source.columns);
     let last = columns.last().map_or(0, |column| column.id);
     let by_number =
         (1..=last).map(|id| columns.iter().find(|column| column.id == id).map_or("NULL".into(), literal));
     format!(
-        "({names})[:{last}] OPERATOR(pg_catalog.=) ARRAY[{}]
-         AND pg_catalog.array_remove(({names})[{}:], NULL) OPERATOR(pg_catalog.=) '{{}}'",
+        "{names}[:{last}] {EQUALS} ARRAY[{}] AND pg_catalog.array_remove({names}[{}:], NULL) {EQUALS} '{{}}'",
         by_number.collect::<Vec<_>>().join(", "),
         last + 1
     )
 }
 
+/// An expression that names the table is planned anew when a column's type changes.
+fn replanned(table: &TrackedTable, expression: String) -> String {
+    format!("(CASE WHEN {} IS NOT NULL THEN {expression} END)", source(table))
+}
+
+/// `concat` prints a value by its type's own output, where a cast could run anyone's function.
+fn key(table: &TrackedTable, row: &str) -> String {
+    let parts = table.key.iter().map(|column| format!("pg_catalog.concat({row}.{})", quote(&column.name)));
+    replanned(table, format!("ARRAY[{}] COLLATE pg_catalog.\"C\"", parts.collect::<Vec<_>>().join(", ")))
+}
+
 /// Comparing images works for every type, also those with no `=`.
+fn is_same(columns: &[Column]) -> String {
+    let row = |row: &str| {
+        columns.iter().map(|column| format!("{row}.{}", quote(&column.name))).collect::<Vec<_>>().join(", ")
+    };
+    format!("pg_catalog.record_image_eq(ROW({}), ROW({}))", row("OLD"), row("NEW"))
+}
+
 fn differences(table: &TrackedTable) -> String {
-    let numbers = table.source.columns.iter().map(|column| {
-        let name = quote(&column.name);
-        format!(
-            "CASE WHEN pg_catalog.record_image_ne(ROW(OLD.{name}), ROW(NEW.{name})) THEN {} END",
-            column.id
-        )
-    });
+    let numbers = table
+        .source
+        .columns
+        .chunks(1)
+        .map(|one| format!("CASE WHEN NOT {} THEN {} END", is_same(one), one[0].id));
     format!("pg_catalog.array_to_string(ARRAY[{}], ',')", numbers.collect::<Vec<_>>().join(", "))
 }
 
@@ -146,7 +163,8 @@ fn log(table: &TrackedTable, operation: char, key: &str, columns: &str) -> Strin
         "INSERT INTO rowtide.tracking_log VALUES (
              pg_catalog.pg_current_xact_id(), pg_catalog.pg_snapshot_xmin(pg_catalog.pg_current_snapshot()),
              pg_catalog.clock_timestamp(), {}, pg_catalog.hash_array({key}), {partition}, '{operation}', {key},
-             {columns}, pg_catalog.current_setting('rowtide.change_context', true));",
-        table.id
+             {}, pg_catalog.current_setting('rowtide.change_context', true));",
+        table.id,
+        replanned(table, format!("{columns}::pg_catalog.text")),
     )
 }

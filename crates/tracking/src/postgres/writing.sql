@@ -1,7 +1,11 @@
 -- What the triggers call. Nothing here may raise an error, whatever was done to the table.
 
--- A table's column names by number, as they are now and not as the caller's snapshot has them.
--- IMMUTABLE, so that it runs once for each plan; a plan that names the table ends with its next ALTER.
+-- A column's name as it is now, and not as the caller's snapshot has it. IMMUTABLE, so that it runs
+-- once for each plan; a plan that names the table ends with its next ALTER.
+CREATE FUNCTION rowtide.tracking_column_name(source regclass, number int) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN (pg_identify_object_as_address('pg_class'::regclass, source, number)).object_names[3];
+
+-- All of them by number, with NULL for dropped ones.
 CREATE FUNCTION rowtide.tracking_column_names(source regclass) RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -9,7 +13,7 @@ DECLARE
     next text;
 BEGIN
     LOOP
-        next := (pg_identify_object_as_address('pg_class'::regclass, source, cardinality(names) + 1)).object_names[3];
+        next := rowtide.tracking_column_name(source, cardinality(names) + 1);
         EXIT WHEN next IS NULL;
         names := names || CASE WHEN next NOT LIKE '........pg.dropped.%' THEN next END;
     END LOOP;
