@@ -58,11 +58,14 @@ fn clean(db: &mut Connection, table: &TrackedTable, settings: &Settings, stop: &
         .min_by_key(|consumer| consumer.version)
         .filter(|consumer| consumer.version.max(overdue) < expired);
     let horizon = slowest.as_ref().map_or(expired, |consumer| consumer.version.max(overdue));
-    db.execute(
-        "UPDATE rowtide.tracked_tables SET min_valid_version = $2, cleanup_version = $2
-         WHERE id = $1 AND min_valid_version < $2",
-        params![table.id, horizon],
-    )?;
+    // A pass with nothing to do takes no write lock.
+    if horizon > Some(minimum) {
+        db.execute(
+            "UPDATE rowtide.tracked_tables SET min_valid_version = $2, cleanup_version = $2
+             WHERE id = $1 AND min_valid_version < $2",
+            params![table.id, horizon],
+        )?;
+    }
     Ok(Cleaned {
         table: table.name.clone(),
         removed: by_engine!(purge(db, table.id, horizon.unwrap_or(minimum).max(minimum), stop))?,

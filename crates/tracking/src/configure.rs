@@ -1,10 +1,10 @@
 //! Starting and ending the tracking of a table, and following its DDL.
 
 use rowtide_db::catalog::{Table, TableKind};
-use rowtide_db::state::{binding, may_administer};
+use rowtide_db::state::may_administer;
 use rowtide_db::{Connection, Engine, Error, Result, params};
 
-use crate::store::{FORMAT, exclusively, is_copy};
+use crate::store::{FORMAT, exclusively, is_copy, void_copy};
 use crate::table::{self, Condition, Row};
 use crate::{Settings, TrackedTable, by_engine, find, patterns, settings, turn_on};
 
@@ -18,7 +18,7 @@ pub fn track(db: &mut Connection, source: &Table, tracks_columns: Option<bool>) 
         }
         exclusively(db, |db| {
             if is_copy(db)? {
-                binding::require_original(db)?;
+                return Err(void_copy());
             }
             match find(db, &source.name)? {
                 Some(mut table) => {

@@ -39,7 +39,7 @@ pub use read::{TrackedChange, changes};
 pub use reader::Reader;
 pub use settings::{Retention, RetentionUnit, Settings, settings, turn_off, turn_on};
 pub use status::{Overview, TableOverview, TableStatus, overview, status};
-pub use store::{adopt, uninstall};
+pub use store::{adopt, notice_restore, uninstall};
 pub use table::{TrackedTable, find, tables};
 pub use versions::{check, current_version, merge_versions, min_valid_version, set_context};
 

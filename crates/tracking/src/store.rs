@@ -2,8 +2,9 @@
 
 use rowtide_db::state::binding::{self, Standing};
 use rowtide_db::state::{Format, Readers, require_administrator, share_table};
-use rowtide_db::{Connection, Result};
+use rowtide_db::{Connection, Engine, Error, ErrorKind, Result};
 
+use crate::sqlite::witness;
 use crate::{by_engine, configure, table};
 
 pub(crate) const FORMAT: Format = Format { part: "tracking", migrations: &[create] };
@@ -75,5 +76,19 @@ pub fn uninstall(db: &mut Connection) -> Result<()> {
 
 /// Whether this is a copy that has not been adopted. Its versions are the original's, and void.
 pub(crate) fn is_copy(db: &mut Connection) -> Result<bool> {
-    Ok(binding::standing(db)? == Standing::Copy)
+    Ok(binding::standing(db)? == Standing::Copy
+        || db.engine() == Engine::Sqlite && witness::is_contradicted(db)?)
+}
+
+pub(crate) fn void_copy() -> Error {
+    let cause = "this database is a restored or moved copy, so its change tracking versions are void";
+    Error::new(ErrorKind::Passive, cause).fix("run `rowtide adopt`, then reload each consumer")
+}
+
+/// Declares the database a copy if tracking has evidence of a restore that the binding does not show.
+pub fn notice_restore(db: &mut Connection) -> Result<()> {
+    if FORMAT.open(db)? && binding::standing(db)? == Standing::Original && is_copy(db)? {
+        binding::unbind(db)?;
+    }
+    Ok(())
 }

@@ -13,10 +13,13 @@ pub fn current_version(db: &mut Connection) -> Result<Option<i64>> {
     if !FORMAT.open(db)? {
         return Ok(None);
     }
-    if db.engine() == Engine::Sqlite {
-        sqlite::require_own_history(db)?;
+    let query = format!("SELECT {}", sql::current_version(db.engine()));
+    match db.engine() {
+        Engine::Postgres => db.query_one(&query, &[]),
+        Engine::Sqlite => {
+            db.snapshot(|db| sqlite::require_own_history(db).and_then(|()| db.query_one(&query, &[])))
+        }
     }
-    db.query_one(&format!("SELECT {}", sql::current_version(db.engine())), &[])
 }
 
 /// The oldest version that changes can be read from. `None` if none is valid, or the role may not read them.

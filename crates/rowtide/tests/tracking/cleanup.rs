@@ -21,6 +21,8 @@ pub(crate) fn age(database: &Database, days: i32) {
         format!("UPDATE rowtide.tracking_ticks SET at = at - interval '{days} days'"),
         format!("UPDATE rowtide_tracking_1 SET at = at - {days}"),
     ));
+    // To SQLite's readers, rewritten entries would look like a restore.
+    let _ = std::fs::remove_file(database.folder().join("test.db-rowtide-version"));
 }
 
 fn clean(database: &Database) -> Cleaned {

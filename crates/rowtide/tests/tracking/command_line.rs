@@ -10,6 +10,7 @@ on_both_engines!(
     changes_come_in_every_format,
     bad_input_is_named,
     status_and_cleanup_cover_tracking,
+    an_open_writer_holds_up_no_reader,
     it_runs_beside_capture
 );
 
@@ -75,6 +76,15 @@ fn status_and_cleanup_cover_tracking(database: &Database) {
     let status: serde_json::Value =
         serde_json::from_str(&database.rowtide(&["status", "--format", "json"]).ok()).unwrap();
     assert_eq!(status["tracking"], expected);
+}
+
+fn an_open_writer_holds_up_no_reader(database: &Database) {
+    tracked_table(database, "");
+    database.sql("INSERT INTO t (id) VALUES (1)");
+    let mut writer = database.client();
+    writer.sql("BEGIN; INSERT INTO t (id) VALUES (2)");
+    let read = database.rowtide(&["changes", "t", "--version", "0"]);
+    assert_eq!((&*read.ok(), &*read.stderr), ("1  t 1: inserted, v NULL, n NULL", "Current version: 1\n"));
 }
 
 fn it_runs_beside_capture(database: &Database) {

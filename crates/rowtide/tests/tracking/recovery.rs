@@ -46,6 +46,58 @@ fn a_copied_file() {
 }
 
 #[test]
+fn a_file_restored_in_place() {
+    // The count has not reached the lost version yet, or has passed it again.
+    for later in [4..=4, 4..=9] {
+        let database = &Database::sqlite();
+        tracked_table(database, "");
+        insert(database, 1..=1);
+        let backup = database.folder().join("backup.db").display().to_string();
+        database.sql(&format!(".backup {backup}"));
+        insert(database, 2..=3);
+        let lost = version(database);
+        database.sql(&format!(".restore {backup}"));
+        insert(database, later);
+        assert_void(database, lost, "restored or moved copy");
+        assert!(database.rowtide(&["adopt"]).ok().starts_with("Adopted"));
+        assert_void(database, lost, "was restored");
+        assert_eq!(changes(database, version(database)), "");
+    }
+}
+
+#[test]
+fn an_old_snapshot_or_a_rollback_is_no_restore() {
+    let database = &Database::sqlite();
+    tracked_table(database, "");
+    let db = &mut database.connect();
+    let table = table(db, "t");
+    db.snapshot(|db| {
+        tracking::check(db, &table, 0)?;
+        insert(database, 1..=1);
+        assert_eq!(version(database), 1);
+        tracking::check(db, &table, 0)
+    })
+    .unwrap();
+    let undone = db.transaction(|db| {
+        db.batch("INSERT INTO t (id) VALUES (2)")?;
+        assert_eq!(tracking::current_version(db)?, Some(2));
+        db.batch("INSERT INTO t (id) VALUES (2)")
+    });
+    assert!(undone.is_err());
+    assert_eq!(version(database), 1);
+}
+
+#[test]
+fn a_restore_that_left_no_trace_can_be_declared() {
+    let database = &Database::postgres();
+    tracked_table(database, "");
+    insert(database, 1..=1);
+    database.rowtide(&["adopt", "--restored"]).ok();
+    assert_void(database, 1, "older than the history");
+    assert_eq!(changes(database, version(database)), "");
+}
+
+#[test]
 fn a_failover_or_a_base_backup_voids_only_what_it_lost() {
     for is_standby in [true, false] {
         let original = &Database::postgres();

@@ -142,7 +142,8 @@ fn clean(database: &Database, done: &Stop) {
     let db = &mut database.connect();
     let age = db.engine().pick(
         "UPDATE rowtide.tracking_ticks SET at = now() - interval '1 hour' WHERE is_settled",
-        "UPDATE rowtide_tracking_1 SET at = julianday('now', '-1 hour')",
+        "UPDATE rowtide_tracking_1 SET at = julianday('now', '-1 hour')
+         WHERE version < (SELECT min(version) FROM rowtide_consumers) - 5",
     );
     let (mut removed, mut is_last_round) = (0, false);
     while !is_last_round {

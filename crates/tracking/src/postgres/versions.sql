@@ -174,6 +174,7 @@ CREATE FUNCTION rowtide.tracking_settle(OUT snapshot_id text, OUT settled bigint
 LANGUAGE plpgsql SECURITY DEFINER :pinned AS $$
 BEGIN
     PERFORM set_config('idle_in_transaction_session_timeout', '7s', true);
+    PERFORM set_config('lock_timeout', '60s', true);
     PERFORM pg_advisory_xact_lock(hashtext('rowtide'), hashtext('tracking_settle'));
     IF NOT rowtide.tracking_is_continuous() THEN
         PERFORM rowtide.tracking_resume();

@@ -39,14 +39,11 @@ pub(crate) fn purge(db: &mut Connection, id: i32, version: i64, stop: &Stop) -> 
     let batch = format!(
         "DELETE FROM {log} WHERE seq IN (SELECT seq FROM {log} WHERE version <= $1 LIMIT {BATCH_ROWS})"
     );
+    let any_left = format!("SELECT EXISTS (SELECT 1 FROM {log} WHERE version <= $1)");
     let mut removed = 0;
-    while !stop.is_requested() {
+    while !stop.is_requested() && db.query_one(&any_left, params![version])? {
         let start = Instant::now();
-        let count = db.execute(&batch, params![version])?;
-        removed += count;
-        if count < BATCH_ROWS as u64 {
-            break;
-        }
+        removed += db.execute(&batch, params![version])?;
         // A waiting writer only polls for the lock, so it must be free for a while.
         stop.sleep(start.elapsed().min(Duration::from_millis(100)));
     }
@@ -55,5 +52,8 @@ pub(crate) fn purge(db: &mut Connection, id: i32, version: i64, stop: &Stop) -> 
 
 /// An untracked table's log went with its triggers.
 pub(crate) fn forget(db: &mut Connection, _: &Stop) -> Result<()> {
-    db.batch("DELETE FROM rowtide.tracked_tables WHERE is_retired")
+    match db.query_one("SELECT EXISTS (SELECT 1 FROM rowtide.tracked_tables WHERE is_retired)", &[])? {
+        true => db.batch("DELETE FROM rowtide.tracked_tables WHERE is_retired"),
+        false => Ok(()),
+    }
 }

@@ -6,6 +6,7 @@
 mod cleanup;
 mod triggers;
 mod upkeep;
+pub(crate) mod witness;
 
 use rowtide_db::{Connection, Error, ErrorKind, Result, params, quote};
 
@@ -13,12 +14,13 @@ pub(crate) use self::cleanup::{first_change_after, forget, newest_before, purge}
 pub(crate) use self::upkeep::{attach, detach, inspect, locate, update};
 use crate::TrackedTable;
 use crate::source::KeyPart;
-use crate::store::is_copy;
+use crate::store::{is_copy, void_copy};
 use crate::table::{self, Condition};
 
 const RELOAD: &str = "reinitialize: take the current version and load the whole table again";
 
 pub(crate) fn create(db: &mut Connection) -> Result<()> {
+    witness::forget(db);
     db.batch(
         "CREATE TABLE rowtide.tracking_counter (version integer, context blob);
          INSERT INTO rowtide.tracking_counter VALUES (0, NULL);
@@ -27,6 +29,7 @@ pub(crate) fn create(db: &mut Connection) -> Result<()> {
 }
 
 pub(crate) fn remove(db: &mut Connection) -> Result<()> {
+    witness::forget(db);
     db.batch("DROP TABLE rowtide.tracking_counter")
 }
 
@@ -54,15 +57,12 @@ fn counter(db: &mut Connection) -> Result<i64> {
     db.query_one("SELECT version FROM rowtide.tracking_counter", &[])
 }
 
+/// Fails in a copy, and otherwise notes that the present version may be given out.
 pub(crate) fn require_own_history(db: &mut Connection) -> Result<()> {
     if !is_copy(db)? {
-        return Ok(());
+        return db.snapshot(witness::note);
     }
-    Err(Error::new(
-        ErrorKind::Passive,
-        "this database is a restored or moved copy, so its change tracking versions are void",
-    )
-    .fix("run `rowtide adopt`, then reload each consumer"))
+    Err(void_copy())
 }
 
 pub(crate) fn check(db: &mut Connection, table: &TrackedTable, since: Option<i64>) -> Result<()> {
