@@ -3,14 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::ClientConfig;
+use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
+use super::verifier::Verifier;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -59,6 +58,7 @@ impl TlsSettings {
             algorithms: provider.signature_verification_algorithms,
         };
         let unusable = |error: rustls::Error| Error::invalid(format!("cannot set up TLS: {error}"));
+        let key_provider = provider.key_provider;
         let builder = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_protocol_versions(versions)
             .map_err(unusable)?
@@ -66,11 +66,14 @@ impl TlsSettings {
             .with_custom_certificate_verifier(Arc::new(verifier));
         let Some(path) = &self.client_cert else { return Ok(builder.with_no_client_auth()) };
         let key = PrivateKeyDer::from_pem_file(&self.client_key).map_err(unreadable(&self.client_key))?;
-        builder.with_client_auth_cert(certificates(path)?, key).map_err(unusable)
+        // The usual way would parse the certificate, and refuse one of version 1, which servers take.
+        let identity =
+            CertifiedKey::new(certificates(path)?, key_provider.load_private_key(key).map_err(unusable)?);
+        Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
     }
 
     /// As in libpq, `require` also checks the chain once there is a root certificate.
-    fn roots(&self) -> Result<Option<RootCertStore>> {
+    fn roots(&self) -> Result<Option<Vec<CertificateDer<'static>>>> {
         let trusted = match self.root_cert.as_deref() {
             _ if self.mode < SslMode::Require => return Ok(None),
             None if self.mode == SslMode::Require => return Ok(None),
@@ -82,9 +85,7 @@ impl TlsSettings {
                     .fix("add sslrootcert=FILE to the URL, or use sslmode=verify-full"));
             }
         };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted);
-        Ok(Some(roots))
+        Ok(Some(trusted))
     }
 }
 
@@ -94,60 +95,4 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 
 fn unreadable(path: &Path) -> impl Fn(rustls::pki_types::pem::Error) -> Error {
     move |error| Error::invalid(format!("cannot read {}: {error}", path.display())).fix("give a PEM file")
-}
-
-/// Checks as much as the mode asks for; rustls's own verifier always checks everything.
-#[derive(Debug)]
-struct Verifier {
-    roots: Option<RootCertStore>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                roots,
-                intermediates,
-                now,
-                self.algorithms.all,
-            )?;
-            if self.checks_name {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }
