@@ -70,6 +70,12 @@ impl Error {
         self
     }
 
+    /// Says what to do, unless a more exact fix is known already.
+    pub fn or_fix(mut self, fix: impl Into<String>) -> Error {
+        self.fix.get_or_insert_with(|| fix.into());
+        self
+    }
+
     /// Puts what was being done in front of the cause.
     pub fn context(mut self, context: impl fmt::Display) -> Error {
         self.cause = format!("{context}: {}", self.cause);
@@ -115,6 +121,9 @@ impl Error {
                 .unwrap_or(ErrorKind::Failed),
         };
         let cause = detail.map_or_else(|| message.to_owned(), |detail| format!("{message} ({detail})"));
+        // The server's own hint is to add CASCADE to a statement that the user did not write.
+        let has_dependants = code == SqlState::DEPENDENT_OBJECTS_STILL_EXIST.code();
+        let hint = if has_dependants { Some("drop what depends on it, and try again") } else { hint };
         Error { kind, cause, fix: hint.map(str::to_owned), sql_state: Some(code.to_owned()) }
     }
 }

@@ -37,7 +37,11 @@ from_value! {
     u32 { Value::Int(number) => number.try_into().ok(), }
     i64 { Value::Int(number) => Some(number), }
     f64 { Value::Float(number) => Some(number), }
-    String { Value::Text(text) => Some(text), }
+    String {
+        Value::Text(text) => Some(text),
+        // The catalog of a PostgreSQL database with no encoding may hold any bytes.
+        Value::Bytes(bytes) => Some(String::from_utf8_lossy(&bytes).into()),
+    }
     Vec<u8> { Value::Bytes(bytes) => Some(bytes), }
     Lsn { Value::Bytes(bytes) => Lsn::from_bytes(&bytes), }
     Timestamp {

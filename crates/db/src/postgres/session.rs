@@ -14,7 +14,7 @@ use super::{copy, values};
 use crate::{Error, ErrorKind, Result, Sql, quote};
 
 /// Settings that change how values print or parse, pinned wherever we turn values into text.
-pub const DISPLAY_SETTINGS: [(&str, &str); 8] = [
+pub const DISPLAY_SETTINGS: [(&str, &str); 9] = [
     ("DateStyle", "ISO,MDY"),
     ("IntervalStyle", "postgres"),
     ("TimeZone", "UTC"),
@@ -23,6 +23,7 @@ pub const DISPLAY_SETTINGS: [(&str, &str); 8] = [
     ("lc_monetary", "C"),
     ("xmloption", "content"),
     ("array_nulls", "on"),
+    ("quote_all_identifiers", "off"),
 ];
 
 /// Limits meant for the application must not end our long scans, and nobody's function in `public`
@@ -72,10 +73,13 @@ impl Session {
         outcome.map_err(|error| {
             let fix = match (error.kind(), error.sql_state()) {
                 (ErrorKind::Unreachable, _) => "check the host and port, and that the server is running",
+                (_, None) if error.cause().contains("TLS handshake") => {
+                    "check sslmode and sslrootcert, and that the server has a certificate with this host's name"
+                }
                 (_, Some("3D000")) => "check the database name",
                 _ => "check the user, the password (in the URL, PGPASSWORD or ~/.pgpass), sslmode and pg_hba.conf",
             };
-            error.context(format!("cannot connect to {settings}")).fix(fix)
+            error.context(format!("cannot connect to {settings}")).or_fix(fix)
         })
     }
 

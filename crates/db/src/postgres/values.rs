@@ -46,7 +46,7 @@ impl FromSql<'_> for Cell {
             Type::BYTEA => raw.into(),
             Type::TIMESTAMPTZ => jiff::Timestamp::from_sql(kind, raw)?.into(),
             Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::CHAR => {
-                str::from_utf8(raw)?.into()
+                from_text(raw, &Type::TEXT)
             }
             Type::VOID => Value::Null,
             _ => return Err(format!("a column of type {kind} must be cast to text").into()),

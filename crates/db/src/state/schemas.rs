@@ -3,6 +3,7 @@
 //! The role that installs rowtide owns everything, whoever creates it later. So no job is ever
 //! locked out of an object that a superuser made in passing.
 
+use super::binding;
 use crate::{Connection, Engine, Error, ErrorKind, Result, params};
 
 const SCHEMAS: [&str; 3] = ["rowtide", "cdc", "sys"];
@@ -110,6 +111,7 @@ pub fn may_administer(db: &mut Connection) -> Result<bool> {
 /// Fails, naming the missing right, unless this session has the rights of rowtide's owner.
 pub fn require_administrator(db: &mut Connection) -> Result<()> {
     match db.engine() {
+        Engine::Postgres if db.query_one("SELECT pg_is_in_recovery()", &[])? => binding::require_original(db),
         Engine::Postgres => match owner(db)? {
             (_, true) => Ok(()),
             (owner, false) => {

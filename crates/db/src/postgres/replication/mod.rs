@@ -46,6 +46,9 @@ impl Stream {
             Err(error) if error.sql_state() == Some("42501") => {
                 Err(error.fix("ALTER ROLE … REPLICATION (on Amazon RDS: GRANT rds_replication TO …)"))
             }
+            Err(error) if error.sql_state() == Some("53300") => {
+                Err(error.fix("raise max_wal_senders and restart the server"))
+            }
             Err(error) => Err(error.context("cannot open a replication connection")),
         }
     }
