@@ -121,6 +121,9 @@ fn check(db: &mut Connection, tables: Vec<Table>, options: &EnableOptions) -> Re
     }
     for table in tables {
         if let Some(instance) = plan::existing(db.engine(), &known, &table, options)? {
+            if db.engine() == Engine::Postgres {
+                postgres::checks::succession(db, instance, &table)?;
+            }
             enabled.unchanged.push(instance.clone());
             continue;
         }
@@ -130,6 +133,9 @@ fn check(db: &mut Connection, tables: Vec<Table>, options: &EnableOptions) -> Re
         known.push(draft.clone());
         enabled.created.push(draft);
         new_tables.push(table);
+    }
+    if db.engine() == Engine::Postgres && !new_tables.is_empty() {
+        enabled.notices.extend(postgres::checks::notices(db)?);
     }
     Ok((new_tables, enabled))
 }

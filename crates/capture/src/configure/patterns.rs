@@ -1,14 +1,14 @@
 //! Patterns that were enabled, and the later tables that they take in.
 
 use rowtide_db::catalog::{self, Pattern, Table, TableKind};
-use rowtide_db::{Connection, Error, Result, params};
+use rowtide_db::{Connection, Engine, Error, Result, params};
 use rowtide_model::TableName;
 use serde::{Deserialize, Serialize};
 
 use super::enable::create_instance;
 use super::{EnableOptions, exclusively, plan};
 use crate::storage::{gaps, state};
-use crate::{Instance, instances, source};
+use crate::{Instance, instances, postgres, source};
 
 /// A new table's rows are logged under its lock, so only so many.
 const MOST_EXISTING_ROWS: i64 = 100_000;
@@ -121,11 +121,16 @@ fn take_in(db: &mut Connection, table: &Table, rule: &Rule, known: &[Instance]) 
         db.engine().table(&table.name),
         MOST_EXISTING_ROWS + 1
     );
-    if db.query_one::<i64>(&count, &[])? <= MOST_EXISTING_ROWS {
-        source.log_existing_rows(db, &instance)?;
+    let gap = |db: &mut Connection, cause: String| {
+        let cause = format!("{cause} when {} took it in", rule.text);
+        gaps::record(db, &instance, instance.start_lsn.decrement(), Some(instance.start_lsn), &cause)
+    };
+    if db.engine() == Engine::Postgres && !postgres::checks::may_read_rows(db, table)? {
+        gap(db, "its rows could not be read safely".into())?;
+    } else if db.query_one::<i64>(&count, &[])? > MOST_EXISTING_ROWS {
+        gap(db, format!("it had over {MOST_EXISTING_ROWS} rows"))?;
     } else {
-        let cause = format!("it had over {MOST_EXISTING_ROWS} rows when {} took it in", rule.text);
-        gaps::record(db, &instance, instance.start_lsn.decrement(), Some(instance.start_lsn), &cause)?;
+        source.log_existing_rows(db, &instance)?;
     }
     tracing::info!("{} matches {}, and is now captured as {}.", table.name, rule.text, instance.name);
     Ok(instance)

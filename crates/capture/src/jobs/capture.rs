@@ -134,7 +134,7 @@ fn with_lease(
             }
         };
         let stored = match &outcome {
-            Err(error) if error.kind() != ErrorKind::Interrupted => statistics.add_error(db, error),
+            Err(error) if error.kind() != ErrorKind::Interrupted => statistics.add_last_error(db, error),
             _ => statistics.store(db),
         };
         outcome.and(stored).map(|()| Some(statistics.totals))

@@ -137,7 +137,12 @@ pub(crate) fn restore_dropped(db: &mut Connection) -> Result<()> {
 
 pub fn job(db: &mut Connection, kind: JobKind) -> Result<Job> {
     require_installed(db)?;
-    load(db, kind)
+    load(db, kind).or_else(|error| {
+        require_administrator(db).map_err(|denied| {
+            denied.fix("connect as that role; to only look, GRANT pg_monitor TO this one")
+        })?;
+        Err(error)
+    })
 }
 
 pub(super) fn load(db: &mut Connection, kind: JobKind) -> Result<Job> {

@@ -181,14 +181,23 @@ impl Statistics {
         }
     }
 
-    /// Stores a failure, unless it is the same as the last one.
+    /// Stores and logs a failure that the job goes on after, unless it is the same as the last one.
     pub fn add_error(&mut self, db: &mut Connection, error: &Error) -> Result<()> {
+        self.store_error(db, error, |message| tracing::error!("{message}"))
+    }
+
+    /// The same for one that ends the job, and that its caller reports.
+    pub fn add_last_error(&mut self, db: &mut Connection, error: &Error) -> Result<()> {
+        self.store_error(db, error, |_| {})
+    }
+
+    fn store_error(&mut self, db: &mut Connection, error: &Error, log: fn(&str)) -> Result<()> {
         let message: String = error.to_string().replace('\n', "; ").chars().take(1024).collect();
         let last = "SELECT message FROM rowtide.scan_errors ORDER BY session_id DESC LIMIT 1";
         if db.query_opt(last, &[])?.as_ref() == Some(&message) {
             return Ok(());
         }
-        tracing::error!("{message}");
+        log(&message);
         self.push(Session {
             start_time: self.now(),
             end_time: self.now(),

@@ -46,7 +46,9 @@ pub(super) fn infer(
             type_id: sent.type_id,
             modifier: sent.modifier,
             is_generated: base.is_generated && sends_generated,
-            is_filled: true,
+            // A rewrite erases the catalog's trace of a default that filled the column.
+            is_filled: slot.is.is_none_or(|is| is.is_filled)
+                || today.is_some_and(|today| today.files != known.files),
             ..base
         });
         shape.last_column = shape.last_column.max(slot.id);
@@ -102,6 +104,7 @@ mod tests {
             membership: None,
             files: 0,
             leaves: Vec::new(),
+            attachments: Default::default(),
             is_watched: true,
             problem: None,
             columns: letters.chars().zip(1..).filter(|(name, _)| *name != '-').map(column).collect(),

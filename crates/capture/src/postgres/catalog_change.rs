@@ -124,6 +124,13 @@ impl Change<'_> {
             _ if old.leaves.iter().any(|leaf| !new.leaves.contains(leaf)) => {
                 ("a partition was detached or dropped".into(), true)
             }
+            _ if old
+                .attachments
+                .iter()
+                .any(|(part, by)| new.attachments.get(part).is_some_and(|now| now != by)) =>
+            {
+                ("a partition was detached for a time".into(), false)
+            }
             _ if self.moment.has_strays => {
                 ("a partition was attached with rows, or was truncated unseen".into(), true)
             }

@@ -4,7 +4,8 @@ use rowtide_db::catalog::{Table, TableKind};
 use rowtide_db::postgres::replication::Stream;
 use rowtide_db::{Connection, Engine, Error, ErrorKind, Result, params, record};
 
-use crate::EnableOptions;
+use super::probe;
+use crate::{EnableOptions, Instance};
 
 pub(super) fn database(db: &mut Connection) -> Result<()> {
     let (wal_level, is_standby, has_foreign_publication): (String, bool, bool) = db.query_one(
@@ -45,7 +46,7 @@ pub(super) fn not_a_synchronous_standby(db: &mut Connection) -> Result<()> {
 pub(crate) fn options(db: &mut Connection, options: &EnableOptions) -> Result<()> {
     let Some(name) = &options.tablespace else { return Ok(()) };
     match db.query_opt(
-        "SELECT has_tablespace_privilege(oid, 'CREATE') FROM pg_tablespace WHERE spcname = $1",
+        "SELECT has_tablespace_privilege(oid, 'CREATE') FROM pg_tablespace WHERE spcname = $1 AND spcname <> 'pg_global'",
         params![name],
     )? {
         Some(true) => Ok(()),
@@ -53,9 +54,39 @@ pub(crate) fn options(db: &mut Connection, options: &EnableOptions) -> Result<()
             Err(Error::new(ErrorKind::Denied, format!("this role may not use the tablespace {name}"))
                 .fix(format!("GRANT CREATE ON TABLESPACE {name} TO this role")))
         }
-        None => Err(Error::invalid(format!("there is no tablespace {name}"))
+        None => Err(Error::invalid(format!("there is no tablespace {name} for tables"))
             .fix("create it, or leave --tablespace out")),
     }
+}
+
+/// What the user should know of the database as a whole.
+pub(crate) fn notices(db: &mut Connection) -> Result<Vec<String>> {
+    db.query(
+        "SELECT format('The publication %I takes all tables, and so those in the schemas cdc and rowtide. Its subscribers '
+                       'stop at a table that they lack: give it a list of tables or schemas.', pubname)
+         FROM pg_publication WHERE puballtables
+         UNION ALL
+         SELECT format('The role %I has BYPASSRLS, so it can read every change table, whatever its grants.', rolname)
+         FROM pg_roles WHERE rolbypassrls AND NOT pg_has_role(oid, 'pg_read_all_data', 'USAGE') AND rolname <> current_user",
+        &[],
+    )
+}
+
+/// Fails unless an instance that goes by the table's name captures this very table, or is about to.
+pub(crate) fn succession(db: &mut Connection, instance: &Instance, table: &Table) -> Result<()> {
+    if instance.source_id == Some(table.id) || probe::is_heir(db, instance.id, table.id)? {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{} cannot take over {}, the instance of an earlier table of its name: it has another owner, or that table lives on",
+        table.name, instance.name
+    ))
+    .fix(format!("run `rowtide disable {}`, which drops that history, or add --instance NAME", instance.name)))
+}
+
+/// Whether we see every row of the table, and run nobody's code in reading them.
+pub(crate) fn may_read_rows(db: &mut Connection, table: &Table) -> Result<bool> {
+    db.query_one("SELECT bool_and(rowtide.may_read_rows(relation)) FROM rowtide.tree($1)", params![table.id])
 }
 
 record! {

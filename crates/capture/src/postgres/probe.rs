@@ -54,10 +54,11 @@ pub(super) fn attach_all(db: &mut Connection) -> Result<()> {
     Ok(())
 }
 
-/// Each catalog row carries the transaction that last wrote it.
+/// Each catalog row carries the transaction that last wrote it. A shape grows when the log tells of a
+/// partition, of which the catalog may have no trace left.
 fn fingerprint(db: &mut Connection) -> Result<String> {
     db.query_one(
-        "SELECT concat(count(*), '/', sum(xmin::text::int8)) FROM (
+        "SELECT concat(count(*), '/', sum(xmin::text::int8), '/', (SELECT sum(octet_length(shape)) FROM rowtide.instances)) FROM (
              SELECT xmin FROM pg_class WHERE relpersistence <> 't' AND relkind IN ('r', 'p', 'f', 'i', 'I')
              UNION ALL SELECT xmin FROM pg_attribute WHERE attnum > 0 AND attrelid = ANY (ARRAY(SELECT source_id::oid FROM rowtide.instances))
              UNION ALL SELECT xmin FROM pg_trigger WHERE tgname = 'rowtide_truncate'
@@ -95,6 +96,11 @@ fn compare(db: &mut Connection) -> Result<Probe> {
         probe.failures.extend(db.attempt(|db| release(db, table))?.err());
     }
     Ok(probe)
+}
+
+/// Whether the table will take the instance over at the next probe.
+pub(super) fn is_heir(db: &mut Connection, instance: i32, table: u32) -> Result<bool> {
+    Ok(sources(db)?.iter().any(|source| source.instance == instance && source.heir == Some(table)))
 }
 
 /// An heir must have the old table's owner or ours. Else anyone could get at the history by making

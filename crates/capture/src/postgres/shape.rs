@@ -1,5 +1,7 @@
 //! A source table at one place in the log, and the signals that carry it.
 
+use std::collections::BTreeMap;
+
 use rowtide_db::catalog::postgres_type;
 use rowtide_db::{Connection, Error, Result, params};
 use rowtide_model::TableName;
@@ -21,6 +23,8 @@ pub(super) struct Shape {
     pub files: u64,
     /// The partitions that hold rows, or the table itself.
     pub leaves: Vec<u32>,
+    /// For each partition at any level, the transaction that attached it.
+    pub attachments: BTreeMap<String, String>,
     pub is_watched: bool,
     /// Why it cannot be captured.
     pub problem: Option<String>,

@@ -85,7 +85,9 @@ pub(super) fn create(db: &mut Connection) -> Result<u64> {
             Err(Error::new(ErrorKind::Busy, cause)
                 .fix("let that transaction end, or end it with pg_terminate_backend(pid), and try again"))
         }
-        Err(error) if error.sql_state() == Some("53400") => {
+        Err(error)
+            if error.sql_state() == Some("53400") || error.cause().contains("max_replication_slots") =>
+        {
             Err(error
                 .fix("raise max_replication_slots and restart the server, or drop a slot that is not used"))
         }

@@ -33,11 +33,18 @@ impl Selection {
         Selection { instance, from, to, key: None }
     }
 
-    fn bounds(&self, db: &Connection) -> Result<sql::Bounds> {
+    fn bounds(&self, db: &mut Connection) -> Result<sql::Bounds> {
         let engine = db.engine();
         let mut bounds = sql::Bounds::of(engine, self.from, self.to);
         if let Some(values) = &self.key {
             bounds.condition = sql::key_condition(engine, &self.instance, values)?;
+            let trial = format!(
+                "SELECT 1 FROM {} WHERE {} LIMIT 0",
+                self.instance.change_table(engine),
+                bounds.condition
+            );
+            db.batch(&trial)
+                .map_err(|error| error.or_fix("give a value of each key column's type, in key order"))?;
         }
         Ok(bounds)
     }

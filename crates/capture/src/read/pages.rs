@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::ControlFlow;
 
-use rowtide_db::{Connection, Result};
+use rowtide_db::{Connection, Engine, Result};
 use rowtide_model::{Change, Lsn, Operation, Value};
 
 use super::{AllFilter, Selection, change, check_range, sql};
@@ -91,7 +91,7 @@ impl Cursor {
         }
         let query = sql::all_changes(engine, instance, &bounds, &engine.text(self.filter.name()));
         let (mut page, mut bytes) = (VecDeque::new(), 0);
-        let read = db.stream(&format!("{query} LIMIT {}", self.page_rows), |row| {
+        let read = stream_by_index(db, &format!("{query} LIMIT {}", self.page_rows), |row| {
             bytes += size_of::<Change>() + row.iter().map(Value::size).sum::<usize>();
             page.push_back(change(row, true)?);
             Ok(if bytes < self.budget { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
@@ -104,4 +104,20 @@ impl Cursor {
         self.page = page;
         Ok(())
     }
+}
+
+/// Change tables outgrow their statistics, and PostgreSQL would then sort the rest of the range for each page.
+fn stream_by_index(
+    db: &mut Connection,
+    query: &str,
+    visit: impl FnMut(Vec<Value>) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    if db.engine() == Engine::Sqlite {
+        return db.stream(query, visit);
+    }
+    db.transaction(|db| {
+        db.batch("SET LOCAL enable_sort = off")?;
+        db.stream(query, visit)?;
+        db.batch("SET LOCAL enable_sort TO DEFAULT")
+    })
 }

@@ -1,6 +1,8 @@
 //! Making, altering and dropping change tables.
 
-use rowtide_db::{Connection, Engine, Result, quote};
+use rowtide_db::postgres::lock_table;
+use rowtide_db::{Connection, Engine, Result, params, quote};
+use rowtide_model::TableName;
 
 use crate::{CapturedColumn, Instance, postgres};
 
@@ -42,10 +44,23 @@ pub(crate) fn create(db: &mut Connection, instance: &Instance) -> Result<()> {
 }
 
 pub(crate) fn drop(db: &mut Connection, instance: &Instance) -> Result<()> {
+    lock(db, instance)?;
     if db.engine() == Engine::Postgres {
         postgres::functions::drop(db, instance)?;
     }
     db.batch(&format!("DROP TABLE IF EXISTS {}", instance.change_table(db.engine())))
+}
+
+/// Keeps readers off a PostgreSQL change table that is about to be altered, or names the one in the way.
+fn lock(db: &mut Connection, instance: &Instance) -> Result<()> {
+    let name = TableName::new("cdc", format!("{}_ct", instance.name.to_ascii_lowercase()));
+    let exists = "SELECT to_regclass($1) IS NOT NULL";
+    if db.engine() == Engine::Postgres
+        && db.query_one(exists, params![instance.change_table(Engine::Postgres)])?
+    {
+        lock_table(db, &name, "ACCESS EXCLUSIVE")?;
+    }
+    Ok(())
 }
 
 fn definition(column: &CapturedColumn) -> String {
@@ -53,10 +68,12 @@ fn definition(column: &CapturedColumn) -> String {
 }
 
 pub(crate) fn add_column(db: &mut Connection, instance: &Instance, column: &CapturedColumn) -> Result<()> {
+    lock(db, instance)?;
     db.batch(&format!("ALTER TABLE {} ADD COLUMN {}", instance.change_table(db.engine()), definition(column)))
 }
 
 pub(crate) fn rename_column(db: &mut Connection, instance: &Instance, from: &str, to: &str) -> Result<()> {
+    lock(db, instance)?;
     let table = instance.change_table(db.engine());
     db.batch(&format!("ALTER TABLE {table} RENAME COLUMN {} TO {}", quote(from), quote(to)))
 }
@@ -86,13 +103,23 @@ pub(crate) fn retype_column(
         "ALTER TABLE {table} ALTER {column} TYPE {new_type} USING ({})::{new_type}",
         as_text(&column)
     );
+    lock(db, instance)?;
     if db.attempt(|db| db.batch(&alter))?.is_err() {
-        // Someone's view depends on the column. It keeps the old one.
+        // Someone's view depends on the column. It keeps the old one, which a trigger goes on filling.
+        let place = "SELECT attnum FROM pg_attribute WHERE attrelid = $1::regclass AND attname = $2";
+        let old_place: i32 = db.query_one(place, params![&table, name])?;
         let spare = quote(&spare_name(name, db.query_one("SELECT txid_current()", &[])?));
         db.batch(&format!(
             "ALTER TABLE {table} RENAME {column} TO {spare}; ALTER TABLE {table} ADD {column} {new_type};
              UPDATE {table} SET {column} = ({})::{new_type}",
             as_text(&spare)
+        ))?;
+        let new_place: i32 = db.query_one(place, params![&table, name])?;
+        // Triggers fire in the order of their names, and a later column may feed this one's heir.
+        db.batch(&format!(
+            "CREATE TRIGGER feed_{} BEFORE INSERT ON {table}
+             FOR EACH ROW EXECUTE FUNCTION rowtide.feed_old_column({old_place}, {new_place})",
+            9999 - new_place
         ))?;
     }
     Ok(new_type.into())

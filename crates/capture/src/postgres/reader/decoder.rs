@@ -8,6 +8,7 @@ use rowtide_model::{Lsn, Operation};
 use super::batch::{Batch, Transaction};
 use super::target::{Place, Route, Row, Target, Touch};
 use crate::Instance;
+use crate::evolve::Key;
 use crate::jobs::ScanCounts;
 use crate::postgres::align;
 use crate::postgres::pgoutput::{self, Field, Message, Relation, RelationColumn, Tuples};
@@ -29,6 +30,8 @@ pub(super) struct Decoder {
     /// The LSN at which every shape was last seen to be current.
     pub verified: Lsn,
     pub needs_text: bool,
+    /// Set when rows come from a partition that no signal has told of.
+    pub needs_probe: bool,
     prefix: Vec<u8>,
     sends_generated: bool,
     is_inside: bool,
@@ -63,6 +66,7 @@ impl Decoder {
             format,
             verified: state.verified_lsn,
             needs_text: false,
+            needs_probe: false,
             prefix: db.query_one::<String>("SELECT prefix FROM rowtide.signal_prefix", &[])?.into_bytes(),
             sends_generated: db.postgres().version() >= 18,
             is_inside: false,
@@ -113,7 +117,7 @@ impl Decoder {
                 self.truncating.clear();
                 (self.position, self.is_inside) = (self.transaction.lsn.increment(), false);
             }
-            Message::Relation(relation) => self.describe(relation, described),
+            Message::Relation(relation) => self.describe(db, relation, described)?,
             Message::Insert { table } => self.change(db, data, table, Operation::Insert, true)?,
             Message::Update { table, has_old_row } => {
                 self.change(db, data, table, Operation::AfterUpdate, has_old_row)?
@@ -131,23 +135,35 @@ impl Decoder {
     }
 
     /// A partition is described right after its root, and its rows then come as the root's.
-    fn describe(&mut self, relation: Relation, described: Option<u32>) {
-        let is_root = |target: &&mut Target| {
-            Some(target.shape.id) == described
-                && target.shape.id != relation.id
-                && target.shape.leaves != [target.shape.id]
-        };
-        let is_captured =
-            self.batch.targets.iter().any(|target| target.instance.source_id == Some(relation.id));
-        for root in self.batch.targets.iter_mut().filter(is_root).filter(|_| !is_captured) {
-            self.tables.entry(root.shape.id).or_default().has_weak_partition |= !relation.has_full_identity;
-            if !root.shape.leaves.contains(&relation.id) {
-                root.shape.leaves.push(relation.id);
-            }
+    fn describe(&mut self, db: &mut Connection, relation: Relation, described: Option<u32>) -> Result<()> {
+        if let Some(root) =
+            described.filter(|root| *root != relation.id && self.targets_of(relation.id).is_empty())
+        {
+            self.meet_partition(db, root, &relation)?;
         }
         let table = self.tables.entry(relation.id).or_default();
         (table.columns, table.routes) = (relation.columns, None);
         self.just_described = Some(relation.id);
+        Ok(())
+    }
+
+    /// An unknown partition is stored with the shape, so that a probe misses it if it has gone since.
+    fn meet_partition(&mut self, db: &mut Connection, root: u32, partition: &Relation) -> Result<()> {
+        for index in self.targets_of(root) {
+            let has_begun = self.has_begun(index);
+            let Target { instance, shape, .. } = &mut self.batch.targets[index];
+            if shape.leaves == [root] {
+                continue;
+            }
+            self.tables.entry(root).or_default().has_weak_partition |= !partition.has_full_identity;
+            if has_begun && !shape.leaves.contains(&partition.id) {
+                shape.leaves.push(partition.id);
+                instance.set_shape(shape);
+                instance.save(db)?;
+                self.needs_probe = true;
+            }
+        }
+        Ok(())
     }
 
     /// The targets that capture this table at this point of the log.
@@ -252,19 +268,15 @@ impl Decoder {
     }
 }
 
-/// A partition without FULL sends its key alone, labelled as a whole row of NULLs otherwise. A value
-/// outside every key proves that this row is not one of those.
+/// A partition without FULL sends its key alone, labelled as a whole row of NULLs otherwise. Only a
+/// value outside that key proves that this row is not one of those, and we do not know which key it is.
 fn may_be_key_only(target: &Target, old: Row) -> bool {
-    let keys = target.shape.usable_keys();
-    let is_in_key = |column: &Column| keys.iter().any(|key| key.columns.contains(&column.name.as_str()));
-    let is_sent = |column: &&Column| !column.is_generated || old.fields.len() == target.shape.columns.len();
-    let mut others = target
-        .shape
-        .columns
-        .iter()
-        .filter(is_sent)
-        .zip(old.fields)
-        .filter(|(column, _)| !is_in_key(column))
-        .peekable();
-    others.peek().is_some() && others.all(|(_, field)| *field == Field::Null)
+    let (columns, keys) = (&target.shape.columns, target.shape.usable_keys());
+    let is_sent = |column: &&Column| !column.is_generated || old.fields.len() == columns.len();
+    let has_only = |key: &Key| {
+        let sent = columns.iter().filter(is_sent).zip(old.fields);
+        let mut others = sent.filter(|(column, _)| !key.columns.contains(&column.name.as_str()));
+        others.all(|(_, field)| *field == Field::Null)
+    };
+    old.fields.contains(&Field::Null) && (keys.is_empty() || keys.iter().any(has_only))
 }

@@ -6,6 +6,7 @@
 
 mod batch;
 mod decoder;
+mod recovery;
 mod signals;
 mod target;
 
@@ -13,13 +14,11 @@ use std::time::{Duration, Instant};
 
 use rowtide_db::postgres::copy::Format;
 use rowtide_db::postgres::replication::{Event, Stream};
-use rowtide_db::state::binding;
-use rowtide_db::{Connection, Error, Result, params};
+use rowtide_db::{Connection, Result, params};
 use rowtide_model::Lsn;
 
 use self::decoder::Decoder;
 use super::{checks, probe, signal_mark, slot};
-use crate::configure::restart_log;
 use crate::jobs::{Pulse, Turn};
 use crate::source::Log;
 use crate::storage::state;
@@ -65,7 +64,7 @@ impl Reader {
         checks::not_a_synchronous_standby(db)?;
         let state = state::load(db)?;
         if let Some(cause) = slot::loss(db, state.position)? {
-            return Err(start_over(turn, cause));
+            return Err(recovery::start_over(turn, cause));
         }
         let all = instances(db)?;
         let is_binary =
@@ -225,19 +224,18 @@ impl Log for Reader {
     }
 
     fn scan(&mut self, turn: &mut Turn, maxtrans: u32) -> Result<u32> {
-        self.try_scan(turn, maxtrans).map_err(|error| {
+        let count = self.try_scan(turn, maxtrans).map_err(|error| {
             *turn.needs_text |= self.decoder.needs_text;
-            match error.sql_state() {
-                Some("42704") if error.cause().contains("rowtide") => {
-                    start_over(turn, "the publication was dropped, or is newer than the replication slot")
-                }
-                Some("58P01") => start_over(turn, "WAL that the replication slot needed has been removed"),
-                _ => error,
-            }
-        })
+            recovery::after(turn, error)
+        })?;
+        if std::mem::take(&mut self.decoder.needs_probe) {
+            self.mark_end(turn, false)?;
+        }
+        Ok(count)
     }
 
     fn tick(&mut self, turn: &mut Turn) -> Result<()> {
+        checks::not_a_synchronous_standby(turn.db)?;
         if self.mark.is_none() && Instant::now() >= self.next_probe {
             match self.probe(turn)? {
                 (true, verified) => self.mark = Some(Mark { lsn: signal_mark(turn.db, false)?, verified }),
@@ -252,26 +250,4 @@ impl Log for Reader {
         self.stream.confirm(self.stored.position())?;
         self.stream.finish()
     }
-}
-
-/// Gives the slot up for lost. The returned error ends the turn.
-fn start_over(turn: &mut Turn, cause: &str) -> Error {
-    let mut restart = || {
-        // Someone may just be disabling the last table.
-        turn.db.transaction(|db| turn.pulse.fence(db))?;
-        // A base backup has neither slots nor the rows of unlogged tables, and nothing else tells it
-        // from its original.
-        let has_run_here: bool =
-            turn.db.query_one("SELECT EXISTS (SELECT FROM rowtide.scan_sessions)", &[])?;
-        if slot::find(turn.db)?.is_none() && !has_run_here {
-            binding::unbind(turn.db)?;
-            binding::require_original(turn.db)?;
-        }
-        turn.statistics.add_error(
-            turn.db,
-            &Error::failed(cause).fix("consumers must reload; capture goes on by itself"),
-        )?;
-        restart_log(turn.db, cause)
-    };
-    restart().err().unwrap_or_else(state::interrupted)
 }

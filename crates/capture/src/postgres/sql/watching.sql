@@ -15,6 +15,9 @@ CREATE TABLE rowtide.watched (
     identity_index text
 );
 
+-- It has no key, and someone may publish all tables.
+ALTER TABLE rowtide.capture_state REPLICA IDENTITY FULL;
+
 -- These start over with the server, as in SQL Server, and are not part of a base backup.
 ALTER TABLE rowtide.scan_sessions SET UNLOGGED;
 ALTER TABLE rowtide.scan_errors SET UNLOGGED;
@@ -49,7 +52,7 @@ BEGIN
         'id', c.oid::int8, 'schema', nspname, 'name', relname, 'owner', pg_get_userbyid(relowner),
         'membership', (SELECT concat(r.oid, '/', p.xmin) FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
                        WHERE pubname = 'rowtide' AND prrelid = c.oid AND prqual IS NULL AND prattrs IS NULL),
-        'files', tree.files, 'leaves', tree.leaves, 'is_watched', tree.is_watched,
+        'files', tree.files, 'leaves', tree.leaves, 'attachments', tree.attachments, 'is_watched', tree.is_watched,
         'problem', CASE
             WHEN NOT tree.is_logged THEN 'it or one of its partitions is unlogged or foreign'
             WHEN relispartition THEN 'it has become a partition'
@@ -57,7 +60,9 @@ BEGIN
                 THEN 'it has a virtual generated column' END,
         'columns', (SELECT coalesce(jsonb_agg(jsonb_build_object(
                 'id', attnum, 'name', attname, 'type_id', atttypid::int8, 'modifier', atttypmod,
-                'is_generated', attgenerated <> '', 'is_filled', atthasmissing OR relkind = 'p' AND atthasdef, 'version', a.xmin::text,
+                'is_generated', attgenerated <> '', 'version', a.xmin::text,
+                'is_filled', EXISTS (SELECT FROM pg_attribute
+                                     WHERE attrelid = ANY (tree.leaves::oid[]) AND attname = a.attname AND atthasmissing),
                 'labels', ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid ORDER BY oid)) ORDER BY attnum), '[]')
             FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
         'last_column', relnatts,
@@ -69,9 +74,11 @@ BEGIN
                                 WHERE attrelid = c.oid AND attnum = ANY (indkey[0:indnkeyatts - 1]) AND NOT attnotnull)))
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
     LATERAL (SELECT coalesce(sum(relfilenode::int8), 0) AS files, bool_and(is_logged) AS is_logged,
-                    coalesce(jsonb_agg(relation::int8 ORDER BY relation) FILTER (WHERE is_leaf), '[]') AS leaves,
+                    coalesce(array_agg(relation::int8 ORDER BY relation) FILTER (WHERE is_leaf), '{}') AS leaves,
+                    coalesce(jsonb_object_agg(relation, i.xmin::text) FILTER (WHERE relation <> c.oid), '{}') AS attachments,
                     bool_and(is_full AND (has_trigger OR NOT is_leaf)) AS is_watched
-             FROM rowtide.tree(c.oid) JOIN pg_class ON oid = relation) AS tree
+             FROM rowtide.tree(c.oid) JOIN pg_class ON oid = relation
+             LEFT JOIN pg_inherits i ON inhrelid = relation AND relation <> c.oid) AS tree
     WHERE c.oid = source AND relkind IN ('r', 'p'));
 END $$;
 
@@ -106,8 +113,18 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Whether we can read all rows of a table safely. Planning a query runs the functions in the table's
+-- indexes and statistics, which would give their authors our rights.
+CREATE FUNCTION rowtide.may_read_rows(relation oid) RETURNS boolean LANGUAGE sql STABLE
+RETURN has_table_privilege(relation, 'SELECT') AND NOT row_security_active(relation) AND NOT EXISTS (
+    SELECT FROM pg_depend part JOIN pg_depend used USING (classid, objid)
+    LEFT JOIN pg_operator o ON (used.refclassid, used.refobjid) = ('pg_operator'::regclass, o.oid)
+    JOIN pg_proc f ON f.oid = CASE used.refclassid WHEN 'pg_proc'::regclass THEN used.refobjid ELSE oprcode::oid END
+    WHERE (part.refclassid, part.refobjid) = ('pg_class'::regclass, relation)
+      AND classid IN ('pg_class'::regclass, 'pg_statistic_ext'::regclass) AND NOT pg_has_role(proowner, current_user, 'USAGE'));
+
 -- Whether a partition that is new to us can have had rows that were not published as its root's.
-CREATE FUNCTION rowtide.brings_rows(leaf oid) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION rowtide.brings_rows(leaf oid) RETURNS boolean LANGUAGE plpgsql SET constraint_exclusion = off AS $$
 DECLARE
     created xid := (SELECT t.xmin FROM pg_class c JOIN pg_type t ON t.oid = reltype WHERE c.oid = leaf);
     was_filled_at_once boolean;
@@ -116,6 +133,8 @@ BEGIN
         RETURN true;
     ELSIF pg_relation_size(leaf) = 0 THEN
         RETURN false;
+    ELSIF NOT rowtide.may_read_rows(leaf) THEN
+        RETURN true;
     END IF;
     EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE xmin = $1)', leaf::regclass) INTO was_filled_at_once USING created;
     RETURN was_filled_at_once OR NOT (SELECT xmin FROM pg_inherits WHERE inhrelid = leaf) = created;
@@ -184,7 +203,7 @@ END $$;
 
 -- Signals each row of `relation`, which is `source` or one of its partitions, as inserted or truncated.
 CREATE FUNCTION rowtide.signal_rows(source oid, relation regclass, are_inserted boolean) RETURNS void
-LANGUAGE plpgsql SET row_security = off {display_settings} AS $$
+LANGUAGE plpgsql SET row_security = off SET constraint_exclusion = off {display_settings} AS $$
 BEGIN
     PERFORM rowtide.signal(jsonb_build_object('kind', 'rows', 'shape', rowtide.describe_table(source), 'are_inserted', are_inserted));
     EXECUTE format('SELECT count(pg_logical_emit_message(true, $1, rowtide.as_sent(ROW(%s)::text))) FROM ONLY %s',
@@ -209,7 +228,11 @@ BEGIN
             MESSAGE = format('error 4711: cannot truncate %s, because it is enabled for Change Data Capture', TG_RELID::regclass);
     ELSIF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
         cause := cause || ' under a snapshot that may not see all its rows';
-    ELSIF modes = '{}' OR 'record' = ANY (modes) THEN
+    ELSIF 'gap' = ALL (modes) AND modes <> '{}' THEN
+        NULL;
+    ELSIF NOT rowtide.may_read_rows(TG_RELID) THEN
+        cause := cause || ', and its rows could not be read safely';
+    ELSE
         BEGIN
             PERFORM rowtide.signal_rows(source, TG_RELID, false);
             RETURN NULL;
@@ -224,9 +247,11 @@ END $$;
 -- The running query's statements that define this table. The rest of it may hold anyone's data.
 CREATE FUNCTION rowtide.ddl_text(table_name text) RETURNS text LANGUAGE sql STABLE
 RETURN (SELECT coalesce(string_agg(statement, '; '), '')
-        FROM regexp_matches(left(current_query(), 100000), $re$(?:[^;'"-]|'[^']*'|"[^"]*"|--[^\n]*|-)+$re$, 'g') AS piece,
-             regexp_replace(piece[1], '^(\s|--[^\n]*)+|\s+$', '', 'g') AS statement
-        WHERE statement ~* '^(alter|create|drop)\s+table\s' AND lower(table_name) = ANY (regexp_split_to_array(lower(statement), '[\s".,()]+')));
+        FROM (VALUES ($re$--[^\n]*(?:\n|$)|/\*(?:[^*]|\*+[^*/])*\*+/$re$, '[\s".,()]+')) AS pattern (remark, word_break),
+             regexp_matches(left(current_query(), 100000), $re$(?:[^;'"/-]|'[^']*'|"[^"]*"|-(?!-)|/(?!\*)|$re$ || remark || ')+', 'g') AS piece,
+             regexp_replace(piece[1], '^(?:\s|' || remark || ')+|\s+$', '', 'g') AS statement
+        WHERE statement ~* '^(alter|create|drop)\s+table\s'
+          AND regexp_split_to_array(lower(table_name), word_break) <@ regexp_split_to_array(lower(statement), word_break));
 
 CREATE FUNCTION rowtide.on_ddl() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -242,7 +267,8 @@ BEGIN
         touched := ARRAY(SELECT unnest(ARRAY[objid, pg_partition_root(objid)::oid])
                          FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_class'::regclass);
     END IF;
-    FOR source IN SELECT DISTINCT root, (SELECT min(source_table) FROM rowtide.instances WHERE source_id = root) AS name
+    FOR source IN SELECT DISTINCT root, coalesce((SELECT relname::text FROM pg_class WHERE oid = root),
+                                                 (SELECT min(source_table) FROM rowtide.instances WHERE source_id = root)) AS name
                   FROM rowtide.watched WHERE relation = ANY (touched::regclass[]) LOOP
         PERFORM rowtide.announce(source.root, rowtide.ddl_text(source.name), NULL)
         FROM pg_replication_slots WHERE slot_name = rowtide.slot_name();
@@ -250,4 +276,17 @@ BEGIN
 EXCEPTION WHEN OTHERS THEN
     -- The application's DDL must go through. Capture finds the change in the catalog.
     RETURN;
+END $$;
+
+-- Fills a change table's column, which someone's view reads, from the column that has replaced it.
+CREATE FUNCTION rowtide.feed_old_column() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    converted jsonb;
+BEGIN
+    EXECUTE (SELECT format('SELECT jsonb_build_object(%L, ($1).%I::text::%s)', was.attname, heir.attname, format_type(was.atttypid, -1))
+             FROM pg_attribute was JOIN pg_attribute heir USING (attrelid)
+             WHERE attrelid = TG_RELID AND was.attnum = TG_ARGV[0]::int AND heir.attnum = TG_ARGV[1]::int) INTO converted USING NEW;
+    RETURN jsonb_populate_record(NEW, converted);
+EXCEPTION WHEN data_exception THEN
+    RETURN NEW;
 END $$;
