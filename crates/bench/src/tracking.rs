@@ -13,7 +13,11 @@ use crate::Benchmark;
 use crate::measure::{Settings, figure, peer, percentile, seconds, server};
 use crate::orders::{AUDIT_TRIGGER, INSERT_ONE, create_for_pgbench};
 
-pub const BENCHMARKS: &[Benchmark] = &[("tracking-overhead", overhead), ("tracking-read", read)];
+pub const BENCHMARKS: &[Benchmark] = &[
+    ("tracking-overhead", overhead),
+    ("tracking-read-postgres", |settings| read(settings, server())),
+    ("tracking-read-sqlite", |settings| read(settings, Database::sqlite())),
+];
 
 const WRITERS: u64 = 100;
 const TURN: Duration = Duration::from_millis(200);
@@ -80,28 +84,19 @@ fn take_turns(database: &Database, statements: [&'static str; 3], rounds: u64) -
 }
 
 /// A consumer's whole round for 100 changed keys: snapshot, version, check, and the current rows.
-fn read(settings: &Settings) {
-    let large = settings.scaled(10_000_000).max(10_000);
-    for (engine, [small_db, large_db]) in
-        [("PostgreSQL", postgres_pair()), ("SQLite", [Database::sqlite(), Database::sqlite()])]
-    {
-        let mut consumers = [(small_db, 10_000), (large_db, large)].map(|(db, rows)| consumer(db, rows));
-        let [small_ms, large_ms] = settings.medians(|| {
-            let rounds: Vec<_> = (0..100).map(|_| consumers.each_mut().map(|round| round())).collect();
-            [0, 1].map(|side| percentile(rounds.iter().map(|round| round[side]).collect(), 50))
-        });
-        figure(&format!("{engine}, 100 keys of 10000 rows"), small_ms, "ms");
-        figure(
-            &format!("{engine}, 100 keys of {large} rows"),
-            large_ms,
-            &format!("ms  ({:.2}×)", large_ms / small_ms),
-        );
-    }
-}
-
-fn postgres_pair() -> [Database; 2] {
-    let first = server();
-    [first.sibling("second"), first]
+fn read(settings: &Settings, small_db: Database) {
+    let (large, large_db) = (settings.scaled(10_000_000).max(10_000), small_db.sibling("large"));
+    let mut consumers = [(small_db, 10_000), (large_db, large)].map(|(db, rows)| consumer(db, rows));
+    let [small_ms, large_ms] = settings.medians(|| {
+        let rounds: Vec<_> = (0..100).map(|_| consumers.each_mut().map(|round| round())).collect();
+        [0, 1].map(|side| percentile(rounds.iter().map(|round| round[side]).collect(), 50))
+    });
+    figure("100 changed keys of 10000 rows", small_ms, "ms");
+    figure(
+        &format!("100 changed keys of {large} rows"),
+        large_ms,
+        &format!("ms  ({:.2}×)", large_ms / small_ms),
+    );
 }
 
 /// Fills a table, a tenth of it while it is tracked. Each call of the result then updates 100 scattered

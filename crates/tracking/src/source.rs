@@ -40,6 +40,7 @@ pub(crate) struct Source {
     id: i32,
     pub table: String,
     has_partitions: bool,
+    has_integer_key: bool,
     /// A row's `xmin` on PostgreSQL, or NULL for a role that may not read it.
     pub xmin: String,
     pub key: Vec<KeyPart>,
@@ -62,6 +63,7 @@ impl Source {
             id: table.id,
             table: engine.table(&table.name),
             has_partitions: table.source.kind == TableKind::Partitioned,
+            has_integer_key: table.has_integer_key(),
             xmin: if reads_xmin { "source.xmin" } else { "NULL" }.into(),
             key: by_engine!(key_parts(db, table))?,
             checked_baseline: None,
@@ -111,11 +113,16 @@ impl Source {
         });
         if self.engine == Engine::Postgres {
             let baseline = self.baseline("NULL");
-            let text = self.list(|_, part| format!("concat(source.{})", part.in_source));
+            let text =
+                format!("ARRAY[{}]", self.list(|_, part| format!("concat(source.{})", part.in_source)));
+            let hash = match self.has_integer_key {
+                true => format!("source.{}", self.key[0].in_source),
+                false => format!("hash_array({text} COLLATE \"C\")"),
+            };
             return format!(
                 "SELECT rowtide_last.version AS sys_change_version,
                         rowtide.tracking_context(rowtide_last.context) AS sys_change_context, {key}
-                 FROM {rows} LEFT JOIN rowtide.tracking_last_change({id}, {baseline}, ARRAY[{text}], {}) AS rowtide_last ON true
+                 FROM {rows} LEFT JOIN rowtide.tracking_last_change({id}, {baseline}, {text}, {hash}, {}) AS rowtide_last ON true
                  WHERE {baseline} IS NOT NULL AND {is_asked}",
                 self.xmin
             );

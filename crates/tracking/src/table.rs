@@ -52,6 +52,11 @@ impl TrackedTable {
         serde_json::json!([self.name, self.tracks_columns, columns]).to_string()
     }
 
+    /// Whether the key is one column of one of PostgreSQL's own integer types, which is logged as it is.
+    pub(crate) fn has_integer_key(&self) -> bool {
+        matches!(&self.key[..], [column] if ["smallint", "integer", "bigint"].contains(&&*column.declared_type))
+    }
+
     pub(crate) fn is_current(&self) -> bool {
         self.stored_layout == Some(self.layout())
     }

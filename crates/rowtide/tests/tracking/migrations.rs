@@ -160,6 +160,7 @@ fn writes_go_on_whatever_happens_to_the_key() {
     let database = &Database::postgres();
     for (ddl, cause) in [
         ("ALTER TABLE t ALTER id TYPE bigint USING id * 100", "its primary key changed"),
+        ("ALTER TABLE t ALTER id TYPE text USING 'no number ' || id", "its primary key changed"),
         ("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (n)", "its primary key changed"),
         (
             "ALTER TABLE t DROP id; ALTER TABLE t ADD id text DEFAULT 'x', ADD PRIMARY KEY (n)",
@@ -199,6 +200,19 @@ fn a_type_change_reaches_sessions_that_are_open() {
     database.sql("ALTER TABLE t RENAME id TO key");
     old_snapshot.sql("INSERT INTO t VALUES (2); COMMIT");
     assert_eq!(try_select(database, "key, sys_change_columns", "t", "1").unwrap(), "1|0x0000000003000000 2|");
+}
+
+#[test]
+fn row_versions_hold_for_the_extreme_integers_before_and_after_a_rename() {
+    let database = &Database::postgres();
+    database.sql("CREATE TABLE t (id bigint PRIMARY KEY)");
+    database.rowtide(&["track", "t"]).ok();
+    let (least, most) = (i64::MIN, i64::MAX);
+    database.sql(&format!(
+        "INSERT INTO t VALUES ({least}); ALTER TABLE t RENAME id TO k; INSERT INTO t VALUES ({most})"
+    ));
+    let query = "SELECT v.* FROM t, sys.changetable_version_public_t(k) v ORDER BY k";
+    assert_eq!(database.sql(query), format!("1||{least}\n2||{most}"));
 }
 
 #[test]

@@ -5,26 +5,27 @@ RETURNS TABLE (version bigint, seq timestamptz, op text, key text[], columns tex
 LANGUAGE plpgsql STABLE :pinned AS $$
 BEGIN
     RETURN QUERY
-    SELECT commits.version, entry.at, entry.op::text, entry.key, nullif(entry.columns, ''), entry.context
+    SELECT commits.version, entry.at, entry.op::text, coalesce(entry.key, ARRAY[entry.key_hash::text]),
+           nullif(entry.columns, ''), entry.context
     FROM rowtide.tracking_commits(id, baseline) AS commits,
          LATERAL (SELECT * FROM rowtide.tracking_log WHERE table_id = id AND xid = commits.xid OFFSET 0) AS entry;
 END $$;
 
 -- The last change of a present row. The log has no index by key alone, which would slow every
 -- writer: the row's own xmin nearly always names the transaction, and otherwise bounds the search.
-CREATE FUNCTION rowtide.tracking_last_change(id int, baseline bigint, row_key text[], row_xmin xid)
+CREATE FUNCTION rowtide.tracking_last_change(id int, baseline bigint, row_key text[], hash bigint, row_xmin xid)
 RETURNS TABLE (version bigint, context text) LANGUAGE plpgsql STABLE :pinned AS $$
 #variable_conflict use_column
 DECLARE
     horizon bigint := pg_snapshot_xmax(pg_current_snapshot())::text;
     age bigint := ((horizon - row_xmin::text::bigint + 2147483648) & 4294967295) - 2147483648;
     writer xid8 := greatest(horizon - age, 0)::text;
-    hash int := hash_array(row_key COLLATE "C");
     me xid8 := pg_current_xact_id_if_assigned();
     lowest xid8 := '0';
 BEGIN
     IF writer IS DISTINCT FROM me AND EXISTS (
-        SELECT FROM rowtide.tracking_log WHERE table_id = id AND xid = writer AND key_hash = hash AND key = row_key
+        SELECT FROM rowtide.tracking_log
+        WHERE table_id = id AND xid = writer AND key_hash = hash AND (key = row_key) IS NOT FALSE
     ) THEN
         lowest := writer;
     ELSIF row_xmin IS NULL OR writer >= coalesce(me, horizon::text::xid8) THEN
@@ -36,7 +37,7 @@ BEGIN
                         (SELECT version FROM rowtide.tracking_pending() AS pending WHERE pending.xid = entry.xid)) AS version,
                at, context
         FROM rowtide.tracking_log entry
-        WHERE table_id = id AND xid BETWEEN lowest AND writer AND key_hash = hash AND key = row_key
+        WHERE table_id = id AND xid BETWEEN lowest AND writer AND key_hash = hash AND (key = row_key) IS NOT FALSE
           AND xid IS DISTINCT FROM me
         OFFSET 0) AS changes
     WHERE version > baseline ORDER BY version DESC, at DESC LIMIT 1;

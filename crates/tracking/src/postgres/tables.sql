@@ -15,8 +15,9 @@ CREATE TABLE rowtide.tracking_log (
     -- Every transaction below this one had ended when the entry was written.
     ended_below xid8,
     at timestamptz,
+    -- A lone integer key is its own hash, and then `key` may be NULL.
+    key_hash bigint,
     table_id int,
-    key_hash int,
     partition oid,
     op "char",
     key text[] COLLATE "C",

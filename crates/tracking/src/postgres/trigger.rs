@@ -36,11 +36,10 @@ fn prints_alike_everywhere(column: &Column) -> bool {
         && column.declared_type == column.portable_type
 }
 
-/// The usual insert and update each take one test and one statement, since every expression is set up
-/// anew in each transaction. All else goes the long way.
+/// Every expression is set up anew in each transaction, so the usual write takes few. All else goes the
+/// long way, which looks the key's columns up.
 fn body(table: &TrackedTable) -> String {
     let is = |operation: &str| format!("TG_OP {EQUALS} '{operation}'");
-    let (is_ours, is_unaltered) = (is_ours(table), is_unaltered(table));
     let names = format!("rowtide.tracking_column_names({})", source(table));
     let numbers = table.key.iter().map(|column| column.id.to_string()).collect::<Vec<_>>().join(",");
     let late_key = |row: &str| format!("rowtide.tracking_key({row}, {names}, '{{{numbers}}}')");
@@ -48,51 +47,61 @@ fn body(table: &TrackedTable) -> String {
         true => (differences(table), format!("rowtide.tracking_differences(OLD, NEW, {names})")),
         false => ("NULL".into(), "NULL".into()),
     };
-    let (old, new) = (key(table, "OLD"), key(table, "NEW"));
+    let (is_ours, name) = (is_ours(table), quote(&table.key[0].name));
+    let (is_usual, keeps_key) = match table.has_integer_key() {
+        true => (
+            format!("{is_ours} AND rowtide.tracking_is_integer(CASE WHEN false THEN NEW.{name} END)"),
+            format!("OLD.{name} {EQUALS} NEW.{name}"),
+        ),
+        false => (is_ours.clone(), is_same(&table.key)),
+    };
+    let usual = |operation, row, columns: &str| log(table, operation, key(table, row), columns);
+    let late = |operation, variable: &str, columns: &str| {
+        let hash = if table.has_integer_key() { "rowtide.tracking_number" } else { "pg_catalog.hash_array" };
+        log(table, operation, (variable.into(), format!("{hash}({variable})")), columns)
+    };
     format!(
-        "DECLARE
-            old_key pg_catalog.text[] COLLATE pg_catalog.\"C\";
-            new_key pg_catalog.text[] COLLATE pg_catalog.\"C\";
-        BEGIN
-            IF {is_insert} AND {is_ours} AND {is_unaltered} THEN
-                {log_usual_insert}
-                RETURN NULL;
-            ELSIF NOT {is_truncate} AND {is_ours} AND {is_unaltered} THEN
-                IF {is_update} AND {keeps_key} THEN
-                    {log_usual_update}
-                    RETURN NULL;
+        "BEGIN
+            IF {is_unaltered} THEN
+                IF {is_insert} AND {is_usual} THEN
+                    {usual_insert} RETURN NULL;
+                ELSIF {is_update} AND {is_usual} THEN
+                    IF {keeps_key} THEN {usual_update} ELSE {usual_delete} {usual_insert} END IF; RETURN NULL;
+                ELSIF {is_delete} AND {is_usual} THEN
+                    {usual_delete} RETURN NULL;
                 END IF;
-                old_key := {old};
-                IF {is_update} THEN new_key := {new}; END IF;
-            ELSIF ({is_ours}) IS NOT TRUE THEN
+            END IF;
+            IF ({is_ours}) IS NOT TRUE THEN
                 RETURN NULL;
             ELSIF {is_truncate} THEN
                 PERFORM rowtide.tracking_break({id}, 'it was truncated');
-            ELSE
-                IF NOT {is_insert} THEN old_key := {late_old}; END IF;
-                IF NOT {is_delete} THEN new_key := {late_new}; END IF;
+                RETURN NULL;
             END IF;
-            IF old_key {EQUALS} new_key THEN
-                {log_update}
-            ELSE
-                IF old_key IS NOT NULL THEN {log_delete} END IF;
-                IF new_key IS NOT NULL THEN {log_insert} END IF;
-            END IF;
-            RETURN NULL;
+            DECLARE
+                old_key pg_catalog.text[] COLLATE pg_catalog.\"C\" := CASE WHEN NOT {is_insert} THEN {late_old} END;
+                new_key pg_catalog.text[] COLLATE pg_catalog.\"C\" := CASE WHEN NOT {is_delete} THEN {late_new} END;
+            BEGIN
+                IF old_key {EQUALS} new_key THEN {late_update} RETURN NULL; END IF;
+                IF old_key IS NOT NULL THEN {late_delete} END IF;
+                IF new_key IS NOT NULL THEN {late_insert} END IF;
+                RETURN NULL;
+            END;
         END",
         id = table.id,
+        is_unaltered = is_unaltered(table),
         is_insert = is("INSERT"),
         is_update = is("UPDATE"),
         is_delete = is("DELETE"),
         is_truncate = is("TRUNCATE"),
-        keeps_key = replanned(table, is_same(&table.key)),
+        keeps_key = replanned(table, keeps_key),
+        usual_insert = usual('I', "NEW", "NULL"),
+        usual_update = usual('U', "NEW", &differences),
+        usual_delete = usual('D', "OLD", "NULL"),
         late_old = late_key("OLD"),
         late_new = late_key("NEW"),
-        log_usual_insert = log(table, 'I', &new, "NULL"),
-        log_usual_update = log(table, 'U', &new, &differences),
-        log_insert = log(table, 'I', "new_key", "NULL"),
-        log_update = log(table, 'U', "new_key", &late_differences),
-        log_delete = log(table, 'D', "old_key", "NULL"),
+        late_insert = late('I', "new_key", "NULL"),
+        late_update = late('U', "new_key", &late_differences),
+        late_delete = late('D', "old_key", "NULL"),
     )
 }
 
@@ -134,10 +143,15 @@ fn replanned(table: &TrackedTable, expression: String) -> String {
     format!("(CASE WHEN {} IS NOT NULL THEN {expression} END)", source(table))
 }
 
-/// `concat` prints a value by its type's own output, where a cast could run anyone's function.
-fn key(table: &TrackedTable, row: &str) -> String {
+/// A row's key and its hash. `concat` prints a value by its type's own output, where a cast could run
+/// anyone's function.
+fn key(table: &TrackedTable, row: &str) -> (String, String) {
+    if table.has_integer_key() {
+        return ("NULL".into(), format!("{row}.{}", quote(&table.key[0].name)));
+    }
     let parts = table.key.iter().map(|column| format!("pg_catalog.concat({row}.{})", quote(&column.name)));
-    replanned(table, format!("ARRAY[{}] COLLATE pg_catalog.\"C\"", parts.collect::<Vec<_>>().join(", ")))
+    let text = format!("ARRAY[{}] COLLATE pg_catalog.\"C\"", parts.collect::<Vec<_>>().join(", "));
+    (text.clone(), format!("pg_catalog.hash_array({text})"))
 }
 
 /// Comparing images works for every type, also those with no `=`.
@@ -157,12 +171,12 @@ fn differences(table: &TrackedTable) -> String {
     format!("pg_catalog.array_to_string(ARRAY[{}], ',')", numbers.collect::<Vec<_>>().join(", "))
 }
 
-fn log(table: &TrackedTable, operation: char, key: &str, columns: &str) -> String {
+fn log(table: &TrackedTable, operation: char, (key, hash): (String, String), columns: &str) -> String {
     let partition = if table.source.kind == TableKind::Partitioned { "TG_RELID" } else { "NULL" };
     format!(
         "INSERT INTO rowtide.tracking_log VALUES (
              pg_catalog.pg_current_xact_id(), pg_catalog.pg_snapshot_xmin(pg_catalog.pg_current_snapshot()),
-             pg_catalog.clock_timestamp(), {}, pg_catalog.hash_array({key}), {partition}, '{operation}', {key},
+             pg_catalog.clock_timestamp(), {hash}, {}, {partition}, '{operation}', {key},
              {}, pg_catalog.current_setting('rowtide.change_context', true));",
         table.id,
         replanned(table, format!("{columns}::pg_catalog.text")),

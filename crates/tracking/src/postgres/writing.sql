@@ -30,6 +30,16 @@ BEGIN
     INTO key USING source_row;
 END $$;
 
+-- Folded when planned, if it is given a NULL of the type in question.
+CREATE FUNCTION rowtide.tracking_is_integer(anyelement) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT pg_catalog.pg_typeof($1) OPERATOR(pg_catalog.=) ANY ('{21, 23, 20}'::pg_catalog.oid[])
+$$;
+
+-- The hash of a key that was an integer when the trigger was written, and may no longer be one.
+CREATE FUNCTION rowtide.tracking_number(key text[]) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN key[1] COLLATE "C" !~ '^-?[0-9]{1,19}$' THEN 0
+            WHEN key[1]::numeric BETWEEN -9223372036854775808 AND 9223372036854775807 THEN key[1]::bigint ELSE 0 END;
+
 -- The numbers of the columns that differ, likewise.
 CREATE FUNCTION rowtide.tracking_differences(old_row anyelement, new_row anyelement, names text[], OUT columns text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
