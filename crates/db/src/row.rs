@@ -39,7 +39,7 @@ from_value! {
     f64 { Value::Float(number) => Some(number), }
     String {
         Value::Text(text) => Some(text),
-        // The catalog of a PostgreSQL database with no encoding may hold any bytes.
+        // The catalog of a SQLite file, or of a PostgreSQL database with no encoding, may hold any bytes.
         Value::Bytes(bytes) => Some(String::from_utf8_lossy(&bytes).into()),
     }
     Vec<u8> { Value::Bytes(bytes) => Some(bytes), }

@@ -117,6 +117,47 @@ pub(super) fn generation<'a>(table_sql: &'a str, column: &str) -> Option<&'a str
     definition.windows(2).find(|pair| is_word(pair[0], &["as"])).map(|pair| pair[1])
 }
 
+/// A table's statement without what its foreign keys point at, which SQLite rewrites when the
+/// other table or one of its columns is renamed.
+pub(super) fn without_references(table_sql: &str) -> String {
+    let (items, options) = first_list(table_sql);
+    let items = items.iter().map(|item| {
+        let is_keyword = |place: usize, back| place >= back && is_word(item[place - back], &["references"]);
+        let is_target = |place| is_keyword(place, 1) || is_keyword(place, 2) && inside(item[place]).is_some();
+        (0..item.len())
+            .filter(|&place| !is_target(place))
+            .map(|place| item[place])
+            .collect::<Vec<_>>()
+            .join(" ")
+    });
+    format!("({}) {}", items.collect::<Vec<_>>().join(", "), options.join(" "))
+}
+
+/// An index's or a generated column's expression, fit for a trigger: with no table in front of a
+/// column, and no text in double quotes, which some programs allow only in definitions.
+pub(super) fn for_trigger(expression: &str, table: &str, is_column: impl Fn(&str) -> bool) -> String {
+    let (words, mut text, mut copied) = (leaves(expression), String::new(), 0);
+    for (place, word) in words.iter().enumerate() {
+        let start = word.as_ptr().addr() - expression.as_ptr().addr();
+        let mut end = start + word.len();
+        let is_other_name = expression[end..].trim_start().starts_with('(')
+            || place > 0 && is_word(words[place - 1], &["collate", "as"]);
+        let replacement = match words.get(place + 1) {
+            Some(&dot @ ".") if names(word, table) || names(word, "main") => {
+                end = dot.as_ptr().addr() - expression.as_ptr().addr() + 1;
+                String::new()
+            }
+            _ if word.starts_with('"') && !is_other_name && !is_column(&unquote(word)) => {
+                crate::Engine::Sqlite.text(&unquote(word))
+            }
+            _ => continue,
+        };
+        text.extend([&expression[copied..start], &replacement]);
+        copied = end;
+    }
+    text + &expression[copied..]
+}
+
 /// Whether a trigger fires after its row is written. With no such word, it fires before.
 pub(super) fn fires_after(trigger_sql: &str) -> bool {
     let head = tokens(trigger_sql).into_iter().skip(3).take_while(|token| !is_word(token, &["on"]));
@@ -140,6 +181,15 @@ mod tests {
             "CREATE TABLE t (a DEFAULT 'as', \"G\"\"\" decimal(9, 2) GENERATED ALWAYS AS (a * (2)) STORED)";
         assert_eq!(generation(sql, "g\""), Some("(a * (2))"));
         assert_eq!(generation(sql, "a"), None);
+    }
+
+    #[test]
+    fn an_expression_loses_its_table_and_its_text_gets_single_quotes() {
+        let fitted =
+            for_trigger(r#"main."T" . a = "it's" COLLATE "nocase" AND "lower"("a") > 1.5"#, "t", |name| {
+                name == "a"
+            });
+        assert_eq!(fitted, r#" a = 'it''s' COLLATE "nocase" AND "lower"("a") > 1.5"#);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::definitions::fires_after;
+use super::definitions::{fires_after, without_references};
 use crate::{Connection, Result, record};
 
 record! {
@@ -24,7 +24,7 @@ pub struct Schema(HashMap<String, Vec<Entry>>);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableDefinition {
     pub table: String,
-    /// `CREATE TABLE`.
+    /// The columns and constraints of `CREATE TABLE`.
     pub statement: String,
     /// A REPLACE on any of these deletes rows without a trigger.
     pub unique_indexes: Vec<String>,
@@ -88,7 +88,7 @@ impl Schema {
         let newer = newer.filter(|entry| !entry.name.starts_with("rowtide_") && fires_after(&entry.sql));
         Some(TableDefinition {
             table: created.name.clone(),
-            statement: created.sql.clone(),
+            statement: without_references(&created.sql),
             unique_indexes: sorted(unique.map(|entry| entry.sql.clone()).collect()),
             own_objects: sorted(self.entries(table).filter(is_own).map(|entry| entry.name.clone()).collect()),
             newer_triggers: newer.map(|entry| entry.name.clone()).collect(),
@@ -110,6 +110,7 @@ impl TableDefinition {
             _ if self.own_objects != now.own_objects => {
                 "the table was rebuilt, or rowtide's triggers were dropped".into()
             }
+            _ if self.table != now.table => "another program renamed the table".into(),
             _ if self.statement != now.statement => "another program altered the table".into(),
             _ if self.unique_indexes != now.unique_indexes => {
                 "another program changed its unique indexes".into()

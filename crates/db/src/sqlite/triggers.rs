@@ -6,12 +6,14 @@
 //! - SQLite refuses to drop a column that a trigger names. So every column is read where an outer
 //!   scope offers a NULL of the same name, to which the name falls once the column is gone.
 
-use super::definitions::{generation, index_parts, is_word, leaves, names, unquote};
+use super::definitions::{for_trigger, generation, index_parts, is_word, leaves, names, unquote};
 use crate::catalog::{Column, Table, TableKind};
 use crate::{Connection, Error, Result, params, quote};
 
 /// Each column is a term of one join condition, and SQLite nests an expression at most 1,000 deep.
 const MOST_COLUMNS: usize = 900;
+
+const ROWID_NAMES: [&str; 3] = ["_rowid_", "rowid", "oid"];
 
 /// How to watch one table, as it is defined now.
 pub struct TriggerPlan {
@@ -22,7 +24,7 @@ pub struct TriggerPlan {
     collisions: Vec<String>,
     /// The columns whose update can make a row collide.
     inputs: Vec<String>,
-    all_columns: Vec<String>,
+    stored_rows: String,
 }
 
 impl TriggerPlan {
@@ -47,8 +49,8 @@ impl TriggerPlan {
             NewRow { table, sql: &sql, rowid: has_rowid.then(|| identity[0].clone()), inputs: Vec::new() };
         let mut collisions = Vec::new();
         if let Some(rowid) = new_row.rowid.clone() {
-            collisions.push(format!("{0}.{1} = NEW.{1}", quote(name), quote(&rowid)));
-            new_row.inputs.extend([rowid, "rowid".into(), "oid".into(), "_rowid_".into()]);
+            collisions.push(format!("{0} = NEW.{0}", quote(&rowid)));
+            new_row.inputs.extend(ROWID_NAMES.map(String::from).into_iter().chain([rowid]));
         }
         let indexes: Vec<(String, Option<String>)> = db.query(
             r#"SELECT i.name, s.sql FROM pragma_index_list($1) i
@@ -67,8 +69,12 @@ impl TriggerPlan {
         }
         new_row.inputs.sort();
         new_row.inputs.dedup();
-        let all_columns = table.columns.iter().map(|column| column.name.clone()).collect();
-        Ok(TriggerPlan { table: quote(name), identity, collisions, inputs: new_row.inputs, all_columns })
+        let stored_rows = stored_rows(table, has_rowid);
+        if collisions.iter().chain([&stored_rows]).any(|text| text.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(Error::invalid(format!("a column name or a unique index of {name} is not in UTF-8"))
+                .fix("define the table again in UTF-8"));
+        }
+        Ok(TriggerPlan { table: quote(name), identity, collisions, inputs: new_row.inputs, stored_rows })
     }
 
     /// `SELECT leading, columns…` of a trigger's `NEW` or `OLD` row. `None` selects NULL.
@@ -80,19 +86,13 @@ impl TriggerPlan {
     /// The same of the table's rows that a BEFORE trigger's `NEW` row collides with, one query for
     /// each way to collide. A row may come up in several.
     pub fn select_candidates(&self, in_update: bool, leading: &str, columns: &[Option<&str>]) -> Vec<String> {
-        let TriggerPlan { table, .. } = self;
-        let list = select_list(columns, |column| match self.identity.iter().any(|part| part == column) {
-            true => format!("{table}.{}", quote(column)),
-            false => quote(column),
-        });
-        let own_row =
-            self.identity.iter().map(|part| format!("{table}.{0} = OLD.{0} COLLATE BINARY", quote(part)));
+        let (list, from) = (select_list(columns, quote), &self.stored_rows);
+        let own_row = self.identity.iter().map(|part| format!("{0} = OLD.{0} COLLATE BINARY", quote(part)));
         let others = if in_update {
             format!(" AND NOT ({})", own_row.collect::<Vec<_>>().join(" AND "))
         } else {
             String::new()
         };
-        let from = format!("{table} NATURAL LEFT JOIN (SELECT {} WHERE 0)", nulls(&self.all_columns));
         self.collisions
             .iter()
             .map(|found| format!("SELECT {leading}, {list} FROM {from} WHERE {found}{others}"))
@@ -138,6 +138,22 @@ fn nulls(columns: impl IntoIterator<Item = impl AsRef<str>>) -> String {
         .join(", ")
 }
 
+/// The table's rows, in which a column that has been dropped or renamed is NULL. Recent versions of
+/// SQLite would refuse to rename a column of a table that is itself in a natural join.
+fn stored_rows(table: &Table, has_rowid: bool) -> String {
+    let rowids: String =
+        rowid_names(table).filter(|_| has_rowid).map(|name| format!(", {name} AS {name}")).collect();
+    let nulls = nulls(table.columns.iter().map(|column| &column.name));
+    format!("(SELECT *{rowids} FROM {}) NATURAL LEFT JOIN (SELECT {nulls} WHERE 0)", quote(&table.name.table))
+}
+
+/// The names of the rowid that no column hides.
+fn rowid_names(table: &Table) -> impl Iterator<Item = &'static str> {
+    ROWID_NAMES
+        .into_iter()
+        .filter(|name| !table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name)))
+}
+
 /// The identifying columns, and whether that is the rowid.
 fn identity(db: &mut Connection, table: &Table) -> Result<(Vec<String>, bool)> {
     let (has_rowid, key_has_index): (bool, bool) = db.query_one(
@@ -148,8 +164,7 @@ fn identity(db: &mut Connection, table: &Table) -> Result<(Vec<String>, bool)> {
     if let Some(key) = table.primary_key().filter(|_| !has_rowid || !key_has_index) {
         return Ok((key.columns.iter().flatten().cloned().collect(), has_rowid));
     }
-    let is_free = |alias: &&str| !table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(alias));
-    let alias = ["_rowid_", "rowid", "oid"].into_iter().find(is_free).ok_or_else(|| {
+    let alias = rowid_names(table).next().ok_or_else(|| {
         Error::invalid(format!("columns of {} hide every name of its rowid", table.name.table))
             .fix("rename one")
     })?;
@@ -172,7 +187,7 @@ impl<'a> NewRow<'a> {
         for (place, (column, collation)) in terms.into_iter().enumerate() {
             let (stored, new) = match column.and_then(|name| self.table.column(&name)) {
                 Some(column) => (quote(&column.name), self.value(column)?),
-                None => (format!("({})", expressions[place]), self.evaluate(expressions[place])?),
+                None => (self.fitted(expressions[place]), self.evaluate(expressions[place])?),
             };
             conditions.push(format!("{stored} = {new} COLLATE {}", quote(&collation)));
         }
@@ -181,9 +196,15 @@ impl<'a> NewRow<'a> {
             for column in self.columns_in(partial) {
                 self.note_input(column);
             }
-            conditions.push(format!("({partial})"));
+            conditions.push(self.fitted(partial));
         }
         Ok(conditions.join(" AND "))
+    }
+
+    fn fitted(&self, expression: &str) -> String {
+        let all = || self.table.columns.iter().map(|column| column.name.as_str()).chain(ROWID_NAMES);
+        let is_column = |name: &str| all().any(|column| column.eq_ignore_ascii_case(name));
+        format!("({})", for_trigger(expression, &self.table.name.table, is_column))
     }
 
     fn note_input(&mut self, column: &Column) {
@@ -223,7 +244,7 @@ impl<'a> NewRow<'a> {
                 for column in columns {
                     row.push(format!("{} AS {}", self.value(column)?, quote(&column.name)));
                 }
-                return Ok(format!("(SELECT {expression} FROM (SELECT {}))", row.join(", ")));
+                return Ok(format!("(SELECT {} FROM (SELECT {}))", self.fitted(expression), row.join(", ")));
             }
         };
         Err(Error::invalid(format!(
