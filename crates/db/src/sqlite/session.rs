@@ -61,6 +61,13 @@ impl Session {
         &self.path
     }
 
+    /// The path of a file of ours that belongs to this database.
+    pub(crate) fn beside(&self, suffix: &str) -> PathBuf {
+        let mut path = self.path.as_os_str().to_owned();
+        path.push(format!("-rowtide-{suffix}"));
+        path.into()
+    }
+
     fn bind(&self, sql: Sql, params: &[Value]) -> Result<CachedStatement<'_>> {
         let mut statement = self.connection.prepare_cached(&sql.text(Engine::Sqlite))?;
         for (index, value) in params.iter().enumerate() {

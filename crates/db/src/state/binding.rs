@@ -6,7 +6,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::time::UNIX_EPOCH;
 
-use super::{Readers, share_table};
+use rusqlite::TransactionState;
+
+use super::{Readers, share_table, witness};
 use crate::{Connection, Engine, Error, ErrorKind, Result, params};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +19,7 @@ pub enum Standing {
     Standby,
     /// The same cluster on a new timeline: a promoted standby, or a point-in-time restore.
     Promoted,
-    /// A restored dump, or a copied file.
+    /// A restored dump, a copied file, or a file that was overwritten with its own backup.
     Copy,
 }
 
@@ -43,8 +45,9 @@ fn fingerprint(db: &mut Connection) -> Result<(String, Option<String>)> {
 
 pub(super) fn create(db: &mut Connection) -> Result<()> {
     db.batch(
-        "CREATE TABLE rowtide.binding (database_id text PRIMARY KEY, fingerprint text NOT NULL, timeline text NOT NULL);
-         INSERT INTO rowtide.binding VALUES ('', '', '')",
+        "CREATE TABLE rowtide.binding (
+             database_id text PRIMARY KEY, fingerprint text NOT NULL, timeline text NOT NULL, commits bigint NOT NULL);
+         INSERT INTO rowtide.binding VALUES ('', '', '', 0)",
     )?;
     share_table(db, "rowtide.binding", Readers::Everyone)?;
     renew_database_id(db)?;
@@ -57,8 +60,29 @@ pub fn standing(db: &mut Connection) -> Result<Standing> {
         (_, None) => Standing::Standby,
         (fingerprint, _) if fingerprint != stored.0 => Standing::Copy,
         (_, Some(timeline)) if timeline != stored.1 => Standing::Promoted,
+        _ if was_overwritten(db)? => Standing::Copy,
         _ => Standing::Original,
     })
+}
+
+fn was_overwritten(db: &mut Connection) -> Result<bool> {
+    let can_tell = db.engine() == Engine::Sqlite
+        && db.sqlite().raw().transaction_state(Some("main"))? != TransactionState::Read;
+    Ok(can_tell && witness::has_seen_more(db)?)
+}
+
+/// Runs a SQLite transaction that gives positions out, so that the file counts as a copy if it is
+/// ever overwritten with a state from before. Fails if that has happened.
+pub fn witnessed<T>(db: &mut Connection, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+    let (testimony, result) = db.transaction(|db| {
+        if was_overwritten(db)? {
+            require_original(db)?;
+        }
+        Ok((witness::count(db)?, work(db)?))
+    })?;
+    // Another user may own the witness. One that lags behind misses some restores, and does no other harm.
+    let _ = witness::publish(db, testimony);
+    Ok(result)
 }
 
 /// Fails unless jobs may run here.
@@ -91,6 +115,7 @@ pub fn renew_database_id(db: &mut Connection) -> Result<()> {
 
 /// Declares this database the original. Each part must first have voided what no longer holds.
 pub fn rebind(db: &mut Connection) -> Result<()> {
+    witness::remove(db)?;
     let (fingerprint, timeline) = fingerprint(db)?;
     db.execute("UPDATE rowtide.binding SET fingerprint = $1, timeline = $2", params![fingerprint, timeline])
         .map(drop)

@@ -1,6 +1,6 @@
 //! Format versions of stored objects, and the migrations between them.
 
-use super::{binding, consumers, schemas};
+use super::{binding, consumers, schemas, witness};
 use crate::{Connection, Engine, Error, Result, params};
 
 /// Takes stored objects from one version to the next. Once released, it never changes.
@@ -58,6 +58,7 @@ impl Format {
                     "DROP TABLE rowtide.consumers; DROP TABLE rowtide.binding; DROP TABLE rowtide.formats",
                 )?;
                 schemas::remove(db)?;
+                witness::remove(db)?;
             }
             Ok(())
         })

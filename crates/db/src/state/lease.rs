@@ -30,7 +30,7 @@ impl Lease {
         Ok(match db.engine() {
             Engine::Postgres => lock_session(db, name)?.then(|| lease(None)),
             Engine::Sqlite => {
-                let path = lock_path(db, name);
+                let path = db.sqlite().beside(name);
                 lock_file(&path)?.map(|file| lease(Some((path, file))))
             }
         })
@@ -40,7 +40,7 @@ impl Lease {
     pub fn is_held(db: &mut Connection, name: &str) -> Result<bool> {
         match db.engine() {
             Engine::Postgres => Ok(holder(db, name)?.is_some()),
-            Engine::Sqlite => Ok(File::open(lock_path(db, name)).is_ok_and(|file| {
+            Engine::Sqlite => Ok(File::open(db.sqlite().beside(name)).is_ok_and(|file| {
                 !is_stale(&file) && matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
             })),
         }
@@ -111,12 +111,6 @@ fn holder(db: &mut Connection, name: &str) -> Result<Option<i32>> {
            AND classid = hashtext('rowtide')::oid AND objid = hashtext($1)::oid",
         params![name],
     )
-}
-
-fn lock_path(db: &Connection, name: &str) -> PathBuf {
-    let mut path = db.sqlite().path().as_os_str().to_owned();
-    path.push(format!("-rowtide-{name}"));
-    path.into()
 }
 
 fn lock_file(path: &Path) -> Result<Option<File>> {

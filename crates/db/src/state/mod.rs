@@ -9,6 +9,7 @@ mod format;
 mod lease;
 mod schemas;
 pub mod servers;
+mod witness;
 
 pub use format::{Format, Migration, installed_parts};
 pub use lease::Lease;
