@@ -16,20 +16,32 @@ use crate::storage::state;
 pub(super) const COMMIT: i64 = 5;
 /// A row that a REPLACE may be about to delete.
 pub(super) const CANDIDATE: i64 = 6;
-/// The instance's triggers were made anew. `v1` is the table's row count, `v2` the DDL, `v3` its flags.
+/// The instance's triggers were made anew. `v1` may be the table's row count, `v2` the DDL, `v3` its flags.
 pub(super) const DEFINITION: i64 = 7;
 /// Added to the kind of an entry whose row a REPLACE then deleted.
 pub(super) const THEN_REPLACED: i64 = 16;
 
+/// The time of an entry of our own. It may end a transaction of writes that other programs made long
+/// before, and must not make those look recent.
+const TIME_OF_LAST_WRITE: &str = "coalesce((SELECT at FROM rowtide_log WHERE seq = (SELECT max(seq) FROM rowtide_log) AND kind <> 5), julianday('now'))";
+
+/// Makes an empty log, in place of any other.
 pub(crate) fn install(db: &mut Connection) -> Result<()> {
+    uninstall(db)?;
     db.batch(
         "CREATE TABLE rowtide.log (seq INTEGER PRIMARY KEY, kind, instance, at, k1, v1, v2, v3);
-         CREATE INDEX rowtide_log_by_kind ON rowtide.log (kind) WHERE kind > 4",
+         CREATE INDEX rowtide_log_by_kind ON rowtide.log (kind) WHERE kind > 4;
+         CREATE TABLE rowtide.log_state (has_unpublished_rows boolean NOT NULL, census_since blob);
+         INSERT INTO rowtide.log_state VALUES (0, NULL)",
     )
 }
 
 pub(crate) fn uninstall(db: &mut Connection) -> Result<()> {
-    db.batch("DROP TABLE rowtide.log")
+    db.batch("DROP TABLE IF EXISTS rowtide.log; DROP TABLE IF EXISTS rowtide.log_state")
+}
+
+pub(super) fn was_dropped(db: &mut Connection) -> Result<bool> {
+    db.query_one("SELECT NOT EXISTS (SELECT 1 FROM pragma_table_xinfo('rowtide_log'))", &[])
 }
 
 /// The part of the log that waits to be read.
@@ -73,7 +85,7 @@ pub(super) fn rebase(db: &mut Connection, position: Lsn) -> Result<Lsn> {
 
 /// Ends a transaction here, even an empty one, and returns its LSN.
 pub(super) fn mark(db: &mut Connection) -> Result<Lsn> {
-    db.execute("INSERT INTO rowtide.log (kind, at) VALUES ($1, julianday('now'))", params![COMMIT])?;
+    db.batch(&format!("INSERT INTO rowtide_log (kind, at) VALUES ({COMMIT}, {TIME_OF_LAST_WRITE})"))?;
     let span = Span::load(db)?;
     Ok(span.lsn(span.end))
 }
@@ -94,11 +106,26 @@ pub(super) struct Ddl<'a> {
     pub changes_values: bool,
 }
 
-pub(super) fn note_definition(db: &mut Connection, instance: &Instance, ddl: Option<Ddl>) -> Result<()> {
-    let count = if instance.is_attached { Some(count_rows(db, instance)?) } else { None };
+/// Notes that the log is whole from here on, whatever it has missed before.
+pub(super) fn note_start(db: &mut Connection, instance: &Instance, ddl: Option<Ddl>) -> Result<()> {
+    let count = count_rows(db, instance)?;
+    note_definition(db, instance, Some(count), ddl)
+}
+
+/// Notes DDL across which the count of rows goes on.
+pub(super) fn note_ddl(db: &mut Connection, instance: &Instance, ddl: Ddl) -> Result<()> {
+    note_definition(db, instance, None, Some(ddl))
+}
+
+fn note_definition(
+    db: &mut Connection,
+    instance: &Instance,
+    count: Option<i64>,
+    ddl: Option<Ddl>,
+) -> Result<()> {
     let flags = ddl.as_ref().map(|ddl| i64::from(ddl.changes_type) + 2 * i64::from(ddl.changes_values));
     db.execute(
-        "INSERT INTO rowtide.log (kind, instance, at, v1, v2, v3) VALUES ($1, $2, julianday('now'), $3, $4, $5)",
+        &format!("INSERT INTO rowtide_log (kind, instance, at, v1, v2, v3) VALUES ($1, $2, {TIME_OF_LAST_WRITE}, $3, $4, $5)"),
         params![DEFINITION, instance.id, count, ddl.map(|ddl| ddl.command), flags],
     )
     .map(drop)

@@ -4,6 +4,7 @@
 //! where a transaction ends, though. Commits share an LSN unless a scan falls between them, or the
 //! writer calls [`mark_commit`]; none is ever split.
 
+mod census;
 mod chain;
 mod image;
 mod log;
@@ -22,10 +23,10 @@ use rowtide_model::{ColumnType, Lsn};
 pub(crate) use self::log::{install, uninstall};
 pub(crate) use self::mask_union::register_mask_union;
 pub use self::upkeep::{Alteration, alter_table};
-use crate::Instance;
 use crate::jobs::Turn;
 use crate::source::{Log, Source, SourceColumn};
 use crate::storage::state;
+use crate::{Instance, configure};
 
 /// Gives the open transaction an LSN of its own. Call it just before the commit, in a file where
 /// capture [is installed](crate::is_installed).
@@ -56,7 +57,7 @@ impl Source for Sqlite {
     }
 
     fn start_log(&self, db: &mut Connection) -> Result<()> {
-        db.batch("DELETE FROM rowtide.log")?;
+        log::install(db)?;
         let position = state::load(db)?.position;
         let start = log::rebase(db, position)?;
         state::start_epoch(db, start.position())?;
@@ -65,7 +66,7 @@ impl Source for Sqlite {
     }
 
     fn stop_log(&self, db: &mut Connection) -> Result<()> {
-        db.batch("DELETE FROM rowtide.log")
+        log::install(db)
     }
 
     fn lock(&self, _: &mut Connection, table: &Table) -> Result<Vec<SourceColumn>> {
@@ -74,7 +75,7 @@ impl Source for Sqlite {
 
     fn attach(&self, db: &mut Connection, table: &Table, instance: &mut Instance) -> Result<Lsn> {
         triggers::create(db, table, instance)?;
-        log::note_definition(db, instance, None)?;
+        log::note_start(db, instance, None)?;
         Ok(log::mark(db)?.increment())
     }
 
@@ -87,6 +88,9 @@ impl Source for Sqlite {
     }
 
     fn backlog(&self, db: &mut Connection) -> Result<Option<i64>> {
+        if log::was_dropped(db)? {
+            return Ok(None);
+        }
         let span = log::Span::load(db)?;
         Ok(Some(span.end - span.read))
     }
@@ -100,6 +104,10 @@ impl Source for Sqlite {
     }
 
     fn open_log(&self, turn: &mut Turn) -> Result<Box<dyn Log>> {
+        if log::was_dropped(turn.db)? {
+            configure::restart_log(turn.db, "the table rowtide_log was dropped")?;
+            return Err(state::interrupted());
+        }
         Ok(Box::new(reader::Reader::open(turn)?))
     }
 }

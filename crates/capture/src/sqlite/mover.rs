@@ -29,8 +29,6 @@ pub(super) struct Target {
     pub instance: Instance,
     shape: Shape,
     every_column: UpdateMask,
-    /// Whether rows that a killed scan left above the maximum LSN have been deleted.
-    is_clean: bool,
 }
 
 impl Target {
@@ -39,7 +37,6 @@ impl Target {
             shape: instance.shape()?,
             every_column: UpdateMask::all(instance.columns.len()),
             instance,
-            is_clean: false,
         })
     }
 }
@@ -53,7 +50,7 @@ pub(super) struct Transaction {
     pub changes: u64,
     commands: i64,
     /// For each instance, the row count that an entry gave, and the rows gained since.
-    pub row_counts: HashMap<i32, (Option<Option<i64>>, i64)>,
+    pub row_counts: HashMap<i32, (Option<i64>, i64)>,
     pub ddl: Vec<(i32, String, i64)>,
     pub misses: Vec<(i32, &'static str)>,
 }
@@ -87,12 +84,11 @@ pub(super) struct Mover {
 pub(super) struct Writer<'a> {
     db: &'a rusqlite::Connection,
     inserts: HashMap<i32, CachedStatement<'a>>,
-    max_lsn: Lsn,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(db: &'a rusqlite::Connection, max_lsn: Lsn) -> Writer<'a> {
-        Writer { db, inserts: HashMap::default(), max_lsn }
+    pub fn new(db: &'a rusqlite::Connection) -> Writer<'a> {
+        Writer { db, inserts: HashMap::default() }
     }
 
     /// Writes one changed row, as one or two change rows.
@@ -108,13 +104,6 @@ impl<'a> Writer<'a> {
         let insert = match self.inserts.entry(instance.id) {
             Entry::Occupied(insert) => insert.into_mut(),
             Entry::Vacant(place) => {
-                if !std::mem::replace(&mut target.is_clean, true) {
-                    let unpublished = format!(
-                        r#"DELETE FROM {} WHERE "__$start_lsn" > ?"#,
-                        instance.change_table(Engine::Sqlite)
-                    );
-                    self.db.execute(&unpublished, [self.max_lsn.as_bytes()])?;
-                }
                 let (columns, places) =
                     (written_columns(Engine::Sqlite, instance), ", ?".repeat(4 + instance.columns.len()));
                 place.insert(self.db.prepare_cached(&format!("INSERT INTO {columns} VALUES (?{places})"))?)
@@ -187,7 +176,9 @@ impl Mover {
     fn take_definition(&mut self, transaction: &mut Transaction, row: &Row) -> Result<()> {
         let id = row.get(2)?;
         self.chain.clear();
-        transaction.row_counts.insert(id, (Some(row.get(self.first_value)?), 0));
+        if let count @ Some(_) = row.get(self.first_value)? {
+            transaction.row_counts.insert(id, (count, 0));
+        }
         if let Some(command) = row.get(self.first_value + 1)? {
             transaction.ddl.push((id, command, row.get(self.first_value + 2)?));
         }

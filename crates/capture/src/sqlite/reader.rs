@@ -6,21 +6,23 @@
 
 use std::time::{Duration, Instant};
 
-use rowtide_db::{Connection, Result, params};
-use rowtide_model::Lsn;
+use rowtide_db::state::binding;
+use rowtide_db::{Connection, Engine, Result, Sql, Value, params};
 
+use super::census::Census;
 use super::log::{self, COMMIT, Span};
 use super::mover::{Mover, Target, Transaction, Writer};
 use super::{replaced, upkeep};
 use crate::jobs::{ScanCounts, Turn};
 use crate::source::Log;
+use crate::storage::change_table::KEY;
 use crate::storage::gaps;
 use crate::storage::state::{self, CommitClock, NO_TRANSACTION};
 use crate::{DdlEvent, SCANNED, instances, read};
 
 const PATIENCE: Duration = Duration::from_millis(100);
 
-/// How long to hold the write lock while no other writer has been seen, and once one has.
+/// How long to hold the write lock once a pause has shown no other writer, and otherwise.
 const LONG_HOLD: Duration = Duration::from_secs(1);
 const SHORT_HOLD: Duration = Duration::from_millis(25);
 
@@ -34,9 +36,10 @@ pub(super) struct Reader {
     clock: CommitClock,
     /// It ends where a snapshot of the log did, which is always between two transactions.
     span: Span,
-    /// After DDL: each table's row count at the span's end, and the last LSN before the span.
-    census: Option<(Vec<(i32, i64)>, Lsn)>,
+    /// After DDL: the row counts at the span's end.
+    census: Option<Census>,
     hold: Duration,
+    has_seen_writers: bool,
 }
 
 /// One scan, over as many SQLite transactions as it needs.
@@ -49,58 +52,56 @@ struct Scan {
 
 impl Reader {
     pub fn open(turn: &mut Turn) -> Result<Reader> {
-        Ok(Reader {
+        let mut reader = Reader {
             mover: load_mover(turn.db)?,
             clock: CommitClock::load(turn.db)?,
             span: Span::load(turn.db)?.emptied(),
             census: None,
-            hold: LONG_HOLD,
-        })
+            hold: SHORT_HOLD,
+            has_seen_writers: false,
+        };
+        reader.discard_unpublished(turn).map(|()| reader)
     }
 
     /// Extends the span to the log's present end.
     fn look(&mut self, turn: &mut Turn) -> Result<()> {
-        let mut has_mended = false;
-        while !turn.db.snapshot(|db| self.look_if_current(db, has_mended))? {
+        while !turn.db.snapshot(|db| self.look_if_current(db))? {
             let failures = turn.db.transaction(|db| {
                 turn.pulse.fence(db)?;
                 let failures = upkeep::mend(db)?;
+                log::mark(db)?;
                 // Taking in a table has moved the generation on, and this reader knows of it.
                 turn.pulse.follow_own_change(db).map(|()| failures)
             })?;
             failures.iter().try_for_each(|failure| turn.statistics.add_error(turn.db, failure))?;
-            (self.mover, has_mended) = (load_mover(turn.db)?, true);
+            self.mover = load_mover(turn.db)?;
         }
         Ok(())
     }
 
-    fn look_if_current(&mut self, db: &mut Connection, has_mended: bool) -> Result<bool> {
+    fn look_if_current(&mut self, db: &mut Connection) -> Result<bool> {
         if !upkeep::is_current(db)? {
             return Ok(false);
         }
         self.span = Span::load(db)?;
+        // What a census finds needs an LSN.
+        if self.is_at_mark() && Census::is_due(db)? {
+            return Ok(false);
+        }
         let targets = &self.mover.targets;
         if self.span.end > self.span.read {
             self.mover.replaced =
                 replaced::find(db, self.span, |id| targets.get(&id).map(|target| &target.instance))?;
         }
-        // A unique index that came and went again has left no trace but in the number of rows.
-        if has_mended {
-            let attached =
-                targets.values().map(|target| &target.instance).filter(|instance| instance.is_attached);
-            let counts = attached
-                .map(|instance| Ok((instance.id, log::count_rows(db, instance)?)))
-                .collect::<Result<_>>()?;
-            self.census = Some((counts, read::stored_max_lsn(db)?));
-        }
+        self.census = Census::take(db, targets.values().map(|target| &target.instance))?;
         Ok(true)
     }
 
     /// Moves entries until the deadline. Returns whether the scan is complete.
     fn work(&mut self, db: &mut Connection, scan: &mut Scan, deadline: Instant) -> Result<bool> {
-        let (max_lsn, mut finished) = (read::stored_max_lsn(db)?, Vec::new());
+        let (was_open, mut finished) = (scan.open.is_some(), Vec::new());
         let raw = db.sqlite().raw();
-        let mut writer = Writer::new(raw, max_lsn);
+        let mut writer = Writer::new(raw);
         let mut next_commit =
             raw.prepare_cached("SELECT min(seq) FROM rowtide_log WHERE kind > 4 AND kind = ? AND seq > ?")?;
         let mut count = scan.counts.stored.transactions;
@@ -129,8 +130,11 @@ impl Reader {
         }
         drop((writer, next_commit));
         finished.into_iter().try_for_each(|transaction| self.publish(db, transaction, &mut scan.counts))?;
-        if self.span.read == self.span.end {
-            self.check_census(db)?;
+        if was_open != scan.open.is_some() {
+            note_unpublished_rows(db, !was_open)?;
+        }
+        if let Some(census) = self.census.take_if(|_| self.span.read == self.span.end) {
+            census.compare(db, self.span.lsn(self.span.end))?;
         }
         Ok(self.span.read == self.span.end || count >= scan.maxtrans.into())
     }
@@ -151,8 +155,9 @@ impl Reader {
         for (id, (given, gained)) in
             transaction.row_counts.into_iter().filter(|(_, count)| *count != (None, 0))
         {
-            let update = "UPDATE rowtide.instances SET row_count = CASE WHEN $2 THEN $3 ELSE row_count END + $4 WHERE id = $1";
-            db.execute(update, params![id, given.is_some(), given.flatten(), gained])?;
+            let update =
+                "UPDATE rowtide.instances SET row_count = coalesce($2, row_count) + $3 WHERE id = $1";
+            db.execute(update, params![id, given, gained])?;
         }
         for (instance_id, command, flags) in
             transaction.ddl.into_iter().filter(|ddl| self.mover.targets.contains_key(&ddl.0))
@@ -178,23 +183,34 @@ impl Reader {
         Ok(())
     }
 
-    fn check_census(&mut self, db: &mut Connection) -> Result<()> {
-        let Some((counts, since)) = self.census.take() else { return Ok(()) };
-        for (id, count) in counts {
-            if db.execute(
-                "UPDATE rowtide.instances SET row_count = $2 WHERE id = $1 AND row_count <> $2",
-                params![id, count],
-            )? > 0
-            {
-                let cause = "rows came or went unseen, by a unique index that is gone again or with triggers turned off";
-                gaps::record(
-                    db,
-                    &self.mover.targets[&id].instance,
-                    since,
-                    Some(self.span.lsn(self.span.end)),
-                    cause,
-                )?;
-            }
+    /// Deletes the change rows of a transaction that an earlier scan left unfinished.
+    fn discard_unpublished(&mut self, turn: &mut Turn) -> Result<()> {
+        if !turn.db.query_one("SELECT has_unpublished_rows FROM rowtide.log_state", &[])? {
+            return Ok(());
+        }
+        let max_lsn = read::stored_max_lsn(turn.db)?;
+        for instance in instances(turn.db)? {
+            let table = instance.change_table(Engine::Sqlite);
+            let some = format!(
+                r#"DELETE FROM {table} WHERE ({KEY}) IN (SELECT {KEY} FROM {table} WHERE "__$start_lsn" > $1 LIMIT $2)"#
+            );
+            self.in_steps(turn, |_, db, deadline| delete_until(db, &some, max_lsn.into(), deadline))?;
+        }
+        self.in_steps(turn, |_, db, _| note_unpublished_rows(db, false).map(|()| true))
+    }
+
+    /// Repeats `step`, each time in a short transaction, until it says that it is done.
+    fn in_steps(
+        &mut self,
+        turn: &mut Turn,
+        mut step: impl FnMut(&mut Reader, &mut Connection, Instant) -> Result<bool>,
+    ) -> Result<()> {
+        while !binding::witnessed(turn.db, |db| {
+            turn.pulse.fence(db)?;
+            step(self, db, Instant::now() + self.hold)
+        })? {
+            self.give_way(turn.db)?;
+            turn.pulse.beat(turn.db)?;
         }
         Ok(())
     }
@@ -208,23 +224,37 @@ impl Reader {
             return Ok(true);
         }
         let some = "DELETE FROM rowtide.log WHERE seq <= min($1, (SELECT min(seq) FROM rowtide.log) + $2)";
-        while db.execute(some, params![self.span.read, DELETED_AT_ONCE])? > 0 {
-            if Instant::now() > deadline {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        delete_until(db, some, self.span.read.into(), deadline)
     }
 
     /// Lets the application write, and holds the lock more briefly from now on if it does.
     fn give_way(&mut self, db: &mut Connection) -> Result<()> {
         let before: i64 = db.query_one("PRAGMA data_version", &[])?;
         std::thread::sleep(self.hold.min(LONGEST_BUSY_SLEEP));
-        if db.query_one::<i64>("PRAGMA data_version", &[])? != before {
-            self.hold = SHORT_HOLD;
-        }
+        self.has_seen_writers |= db.query_one::<i64>("PRAGMA data_version", &[])? != before;
+        self.hold = if self.has_seen_writers { SHORT_HOLD } else { LONG_HOLD };
         Ok(())
     }
+}
+
+/// Repeats a statement that deletes at most about `$2` rows. Returns whether it found none in time.
+fn delete_until<'a>(
+    db: &mut Connection,
+    delete: impl Into<Sql<'a>> + Copy,
+    bound: Value,
+    deadline: Instant,
+) -> Result<bool> {
+    let arguments = [bound, DELETED_AT_ONCE.into()];
+    while db.execute(delete, &arguments)? > 0 {
+        if Instant::now() > deadline {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn note_unpublished_rows(db: &mut Connection, exist: bool) -> Result<()> {
+    db.execute("UPDATE rowtide.log_state SET has_unpublished_rows = $1", params![exist]).map(drop)
 }
 
 fn load_mover(db: &mut Connection) -> Result<Mover> {
@@ -254,18 +284,13 @@ impl Log for Reader {
         }
         let (started, mut is_stored) = (Instant::now(), false);
         let mut scan = Scan { maxtrans, counts: ScanCounts::default(), open: None };
-        while !turn.db.transaction(|db| {
-            turn.pulse.fence(db)?;
-            let deadline = Instant::now() + self.hold;
-            is_stored = is_stored || self.work(db, &mut scan, deadline)?;
-            Ok(is_stored && self.trim(db, deadline)?)
-        })? {
-            self.give_way(turn.db)?;
-            turn.pulse.beat(turn.db)?;
-        }
+        self.in_steps(turn, |reader, db, deadline| {
+            is_stored = is_stored || reader.work(db, &mut scan, deadline)?;
+            Ok(is_stored && reader.trim(db, deadline)?)
+        })?;
         turn.statistics.add_scan(started, &scan.counts);
         // Scans in a row must leave the application room too.
-        if self.hold == SHORT_HOLD || !self.is_at_mark() {
+        if self.has_seen_writers || !self.is_at_mark() {
             std::thread::sleep(started.elapsed().min(SHORT_HOLD) / 4);
         }
         Ok(scan.counts.stored.transactions as u32)
@@ -273,7 +298,7 @@ impl Log for Reader {
 
     fn tick(&mut self, turn: &mut Turn) -> Result<()> {
         // A job that follows the log runs beside a live application.
-        self.hold = SHORT_HOLD;
+        (self.hold, self.has_seen_writers) = (SHORT_HOLD, true);
         if self.is_at_mark() { self.look(turn) } else { Ok(()) }
     }
 

@@ -64,17 +64,22 @@ pub(super) fn create(db: &mut Connection, table: &Table, instance: &mut Instance
     }
     db.batch(&plan.create_guard_index(&format!("{prefix}guard")))?;
     let schema = Schema::of_table(db, name)?;
-    // After a cascade to the row itself, entries are out of order, and no earlier image can mend that.
-    let (sets_null, cascades): (bool, bool) = db.query_one(
-        r#"SELECT count(*) > 0, total(on_update = 'CASCADE') > 0 FROM pragma_foreign_key_list($1) WHERE "table" = $1 COLLATE NOCASE"#,
-        params![name],
-    )?;
     instance.set_shape(&Shape {
         definition: schema.definition(name, &prefix).unwrap_or_default(),
         identity: plan.identity,
-        has_stale_old_rows: (sets_null || schema.has_before_triggers(name)) && !cascades,
+        has_stale_old_rows: has_stale_old_rows(db, &schema, name)?,
     });
     Ok(())
+}
+
+/// See [`Shape::has_stale_old_rows`].
+pub(super) fn has_stale_old_rows(db: &mut Connection, schema: &Schema, table: &str) -> Result<bool> {
+    // After a cascade to the row itself, entries are out of order, and no earlier image can mend that.
+    let (sets_null, cascades): (bool, bool) = db.query_one(
+        r#"SELECT count(*) > 0, total(on_update = 'CASCADE') > 0 FROM pragma_foreign_key_list($1) WHERE "table" = $1 COLLATE NOCASE"#,
+        params![table],
+    )?;
+    Ok((sets_null || schema.has_before_triggers(table)) && !cascades)
 }
 
 pub(super) fn drop(db: &mut Connection, instance: &Instance) -> Result<()> {
@@ -91,6 +96,6 @@ pub(super) fn log_existing_rows(db: &mut Connection, instance: &Instance) -> Res
         (leading(instance, Operation::Insert as i64), Engine::Sqlite.table(&instance.source));
     db.batch(&format!("INSERT INTO {log} SELECT {leading}, {} FROM {table}", list.join(", ")))?;
     // These rows were counted already.
-    log::note_definition(db, instance, None)?;
+    log::note_start(db, instance, None)?;
     log::mark(db).map(|_| ())
 }

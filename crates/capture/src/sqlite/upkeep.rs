@@ -11,6 +11,7 @@ use rowtide_db::sqlite::triggers::new_columns_read;
 use rowtide_db::{Connection, Engine, Error, Result, params};
 use rowtide_model::TableName;
 
+use super::census::Census;
 use super::log::{self, Ddl};
 use super::replaced;
 use super::triggers::{self, Shape};
@@ -40,7 +41,7 @@ pub(super) fn mend(db: &mut Connection) -> Result<Vec<Error>> {
             failures.extend(mend_instance(db, &schema, &all, instance.clone())?);
         }
         failures.extend(patterns::take_in_new_tables(db)?.1);
-        log::mark(db)?;
+        Census::request(db)?;
         note_current(db).map(|()| failures)
     })
 }
@@ -51,17 +52,18 @@ fn mend_instance(
     all: &[Instance],
     mut instance: Instance,
 ) -> Result<Option<Error>> {
-    let (known, prefix) = (instance.shape::<Shape>()?.definition, triggers::prefix(&instance));
+    let (shape, prefix) = (instance.shape::<Shape>()?, triggers::prefix(&instance));
     let heir = heir(schema, all, &instance);
-    let now = heir.as_deref().and_then(|name| schema.definition(name, &prefix));
-    let cause = match &now {
-        Some(now) if instance.is_attached && *now == known => return Ok(None),
+    let cause = match heir.as_deref().and_then(|name| schema.definition(name, &prefix)) {
+        Some(now) => shape.definition.difference(&now),
         None if !instance.is_attached => return Ok(None),
-        Some(now) => known.difference(now).unwrap_or_else(|| "another program renamed the table".into()),
-        None => "the table was dropped".into(),
+        None => Some("the table was dropped".into()),
     };
+    if cause.is_none() && instance.is_attached {
+        return note_before_triggers(db, schema, instance, shape).map(|()| None);
+    }
     let last_whole = read::stored_max_lsn(db)?.max(instance.capture_from.decrement());
-    gaps::open(db, &mut instance, last_whole, &cause)?;
+    cause.iter().try_for_each(|cause| gaps::open(db, &mut instance, last_whole, cause))?;
     let renames = renames(schema, &instance);
     triggers::drop(db, &instance)?;
     let Some(table) =
@@ -73,19 +75,31 @@ fn mend_instance(
     let rebuilt = db.attempt(|db| {
         let mut rebuilt = instance.clone();
         let evolution = rebuild(db, &mut rebuilt, &table, &renames)?;
-        let command =
-            evolution.describe(Engine::Sqlite, &instance, &rebuilt).unwrap_or(format!("-- {cause}"));
-        log::note_definition(
-            db,
-            &rebuilt,
-            Some(Ddl { command: &command, changes_type: evolution.changes_type, changes_values: true }),
-        )?;
+        let comment = cause.map(|cause| format!("-- {cause}"));
+        let command = evolution.describe(Engine::Sqlite, &instance, &rebuilt).or(comment);
+        let changes_type = evolution.changes_type;
+        let ddl = command.as_deref().map(|command| Ddl { command, changes_type, changes_values: true });
+        log::note_start(db, &rebuilt, ddl)?;
         let until = log::mark(db)?;
         gaps::close(db, &mut rebuilt, until)?;
         Ok(rebuilt)
     })?;
     rebuilt.as_ref().unwrap_or(&instance).save(db)?;
     Ok(rebuilt.err().map(|error| error.context(format!("{} is no longer captured", table.name))))
+}
+
+/// A new BEFORE trigger hides no change, but the reader must know of it.
+fn note_before_triggers(
+    db: &mut Connection,
+    schema: &Schema,
+    mut instance: Instance,
+    shape: Shape,
+) -> Result<()> {
+    if shape.has_stale_old_rows || !triggers::has_stale_old_rows(db, schema, &instance.source.table)? {
+        return Ok(());
+    }
+    instance.set_shape(&Shape { has_stale_old_rows: true, ..shape });
+    instance.save(db)
 }
 
 /// The table that the instance should be on: the one with its triggers, unless a table that nobody
@@ -143,7 +157,7 @@ fn rebuild(
 }
 
 fn note_drop(db: &mut Connection, instance: &Instance, command: &str) -> Result<()> {
-    log::note_definition(db, instance, Some(Ddl { command, changes_type: false, changes_values: false }))
+    log::note_ddl(db, instance, Ddl { command, changes_type: false, changes_values: false })
 }
 
 /// Runs `ddl` on a table that may be captured, and makes its triggers anew in the same transaction, so
@@ -175,7 +189,7 @@ impl Alteration {
             return Ok(Alteration { affected: None });
         }
         if !is_current(db)? && state::load(db)?.is_logging {
-            mend(db)?;
+            mend(db)?.iter().for_each(|failure| tracing::warn!("{failure}"));
         }
         let is_on_table = |instance: &Instance| {
             instance.is_attached && instance.source.table.eq_ignore_ascii_case(&table.table)
@@ -199,6 +213,7 @@ impl Alteration {
 }
 
 fn follow_own_ddl(db: &mut Connection, schema: &Schema, mut instance: Instance, command: &str) -> Result<()> {
+    let was_rebuilt = triggers_table(schema, &instance).is_none();
     let name = TableName::new("main", triggers_table(schema, &instance).unwrap_or(&instance.source.table));
     let (renames, span) = (renames(schema, &instance), log::Span::load(db)?);
     triggers::drop(db, &instance)?;
@@ -208,12 +223,13 @@ fn follow_own_ddl(db: &mut Connection, schema: &Schema, mut instance: Instance, 
         return instance.save(db);
     };
     let evolution = rebuild(db, &mut instance, &table, &renames)?;
-    let changes_values = evolution.changes_type || !evolution.added.is_empty();
-    log::note_definition(
-        db,
-        &instance,
-        Some(Ddl { command, changes_type: evolution.changes_type, changes_values }),
-    )?;
+    let mut added = table.columns.iter().filter(|column| evolution.added.contains(&column.id));
+    let changes_values =
+        evolution.changes_type || added.any(|column| was_rebuilt || column.default.is_some());
+    log::note_ddl(db, &instance, Ddl { command, changes_type: evolution.changes_type, changes_values })?;
+    if was_rebuilt {
+        Census::request(db)?;
+    }
     if let Some(cause) = evolution.gap {
         let until = log::mark(db)?;
         gaps::record(db, &instance, span.lsn(span.end), Some(until), &cause)?;

@@ -75,7 +75,14 @@ pub(crate) fn add_column(db: &mut Connection, instance: &Instance, column: &Capt
 pub(crate) fn rename_column(db: &mut Connection, instance: &Instance, from: &str, to: &str) -> Result<()> {
     lock(db, instance)?;
     let table = instance.change_table(db.engine());
-    db.batch(&format!("ALTER TABLE {table} RENAME COLUMN {} TO {}", quote(from), quote(to)))
+    let rename = format!("ALTER TABLE {table} RENAME COLUMN {} TO {}", quote(from), quote(to));
+    if db.engine() == Engine::Postgres {
+        return db.batch(&rename);
+    }
+    // Else any view or trigger that is broken, or needs the application's extensions, would forbid it.
+    db.batch("PRAGMA writable_schema = ON")?;
+    let renamed = db.batch(&rename);
+    db.batch("PRAGMA writable_schema = OFF").and(renamed)
 }
 
 /// A name for a column that must give up its own.
