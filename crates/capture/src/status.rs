@@ -77,7 +77,7 @@ pub fn status(db: &mut Connection) -> Result<Option<Status>> {
         latency_ms: None,
         problems,
         instances: instance_statuses(db)?,
-        patterns: patterns::load(db)?.into_iter().map(|rule| rule.text).collect(),
+        patterns: patterns::load(db)?.into_iter().map(|rule| rule.tables.text).collect(),
         capture_job,
         cleanup_job: jobs::job(db, JobKind::Cleanup)?,
     };

@@ -18,7 +18,7 @@ pub fn disable(db: &mut Connection, tables: &[impl AsRef<str>]) -> Result<Vec<In
         let (mut chosen, mut forgotten) = (Vec::new(), Vec::new());
         for text in tables.iter().map(AsRef::as_ref) {
             let pattern = Pattern::parse(db, text)?;
-            let is_kept = rules.iter().any(|rule| rule.pattern == pattern);
+            let is_kept = rules.iter().any(|rule| rule.tables.pattern == pattern);
             chosen.extend(if is_kept {
                 instance::select(db, &all, text)?
             } else {
@@ -46,7 +46,7 @@ pub fn disable_all(db: &mut Connection) -> Result<Vec<Instance>> {
     require_administrator(db)?;
     exclusively(db, |db| {
         let (all, rules) = (instances(db)?, patterns::load(db)?);
-        remove(db, &all, &rules.into_iter().map(|rule| rule.pattern).collect::<Vec<_>>()).map(|()| all)
+        remove(db, &all, &rules.into_iter().map(|rule| rule.tables.pattern).collect::<Vec<_>>()).map(|()| all)
     })
 }
 

@@ -90,10 +90,9 @@ fn resolve(
 ) -> Result<(Vec<Table>, Vec<patterns::Rule>)> {
     let (mut tables, mut rules) = (Vec::new(), Vec::new());
     for text in texts.iter().map(AsRef::as_ref) {
-        let pattern = Pattern::parse(db, text)?;
-        if pattern.has_wildcards() {
-            let rule = patterns::Rule::new(db, text, pattern, options)?;
-            for (name, _) in catalog::list(db)?.iter().filter(|(name, kind)| rule.takes(name, *kind)) {
+        if Pattern::parse(db, text)?.has_wildcards() {
+            let rule = patterns::Rule::new(db, text, options)?;
+            for (name, _) in catalog::list(db)?.iter().filter(|(name, kind)| rule.tables.takes(name, *kind)) {
                 tables.extend(catalog::describe(db, name)?);
             }
             rules.push(rule);
@@ -109,6 +108,10 @@ fn resolve(
     {
         return Err(Error::invalid("--instance, --index and --columns are for a single table")
             .fix("enable each table by itself"));
+    }
+    if rules.is_empty() && !options.exclude.is_empty() {
+        return Err(Error::invalid("--exclude is for patterns, and none was given")
+            .fix("put the pattern in quotes, so that the shell leaves it alone: 'sales.*'"));
     }
     Ok((tables, rules))
 }

@@ -1,6 +1,6 @@
 //! Patterns that were enabled, and the later tables that they take in.
 
-use rowtide_db::catalog::{self, Pattern, Table, TableKind};
+use rowtide_db::catalog::{self, Pattern, Selection, Table, TableKind};
 use rowtide_db::{Connection, Engine, Error, Result, params};
 use rowtide_model::TableName;
 use serde::{Deserialize, Serialize};
@@ -15,34 +15,19 @@ const MOST_EXISTING_ROWS: i64 = 100_000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Rule {
-    /// As it was typed.
-    pub text: String,
-    pub(super) pattern: Pattern,
-    excluded: Vec<Pattern>,
+    pub tables: Selection,
     options: EnableOptions,
 }
 
 impl Rule {
-    pub(super) fn new(
-        db: &mut Connection,
-        text: &str,
-        pattern: Pattern,
-        options: &EnableOptions,
-    ) -> Result<Rule> {
-        let excluded = options.exclude.iter().map(|text| Pattern::parse(db, text)).collect::<Result<_>>()?;
-        Ok(Rule { text: text.into(), pattern, excluded, options: options.clone() })
-    }
-
-    pub(super) fn takes(&self, name: &TableName, kind: TableKind) -> bool {
-        kind.stands_alone()
-            && self.pattern.matches(name)
-            && !self.excluded.iter().any(|pattern| pattern.matches(name))
+    pub(super) fn new(db: &mut Connection, text: &str, options: &EnableOptions) -> Result<Rule> {
+        Ok(Rule { tables: Selection::parse(db, text, &options.exclude)?, options: options.clone() })
     }
 
     pub(super) fn save(&self, db: &mut Connection) -> Result<()> {
         db.execute(
             "INSERT INTO rowtide.capture_patterns VALUES ($1, $2) ON CONFLICT (pattern) DO UPDATE SET rule = $2",
-            params![json(&self.pattern), json(self)],
+            params![json(&self.tables.pattern), json(self)],
         )?;
         // A table may have come since the catalog was read.
         state::next_generation(db)?;
@@ -69,8 +54,8 @@ pub(super) fn forget(db: &mut Connection, patterns: &[Pattern]) -> Result<()> {
 
 /// Keeps a disabled table from being taken in again.
 pub(super) fn leave_out(db: &mut Connection, table: &TableName) -> Result<()> {
-    for mut rule in load(db)?.into_iter().filter(|rule| rule.takes(table, TableKind::Ordinary)) {
-        rule.excluded.push(Pattern::exactly(db.engine(), table));
+    for mut rule in load(db)?.into_iter().filter(|rule| rule.tables.takes(table, TableKind::Ordinary)) {
+        rule.tables.leave_out(db.engine(), table);
         rule.save(db)?;
     }
     Ok(())
@@ -86,7 +71,7 @@ pub(crate) fn take_in_new_tables(db: &mut Connection) -> Result<(usize, Vec<Erro
         let (rules, mut known) = (load(db)?, instances(db)?);
         let (count_before, mut failures) = (known.len(), Vec::new());
         for (name, kind) in catalog::list(db)? {
-            let Some(rule) = rules.iter().find(|rule| rule.takes(&name, kind)) else { continue };
+            let Some(rule) = rules.iter().find(|rule| rule.tables.takes(&name, kind)) else { continue };
             if known.iter().any(|instance| instance.source == name) {
                 continue;
             }
@@ -96,8 +81,9 @@ pub(crate) fn take_in_new_tables(db: &mut Connection) -> Result<(usize, Vec<Erro
             }
             match db.attempt(|db| take_in(db, &table, rule, &known))? {
                 Ok(instance) => known.push(instance),
-                Err(error) => failures
-                    .push(error.context(format!("{} matches {} but is not captured", name, rule.text))),
+                Err(error) => failures.push(
+                    error.context(format!("{} matches {} but is not captured", name, rule.tables.text)),
+                ),
             }
         }
         Ok((known.len() - count_before, failures))
@@ -122,7 +108,7 @@ fn take_in(db: &mut Connection, table: &Table, rule: &Rule, known: &[Instance]) 
         MOST_EXISTING_ROWS + 1
     );
     let gap = |db: &mut Connection, cause: String| {
-        let cause = format!("{cause} when {} took it in", rule.text);
+        let cause = format!("{cause} when {} took it in", rule.tables.text);
         gaps::record(db, &instance, instance.start_lsn.decrement(), Some(instance.start_lsn), &cause)
     };
     if db.engine() == Engine::Postgres && !postgres::checks::may_read_rows(db, table)? {
@@ -132,6 +118,6 @@ fn take_in(db: &mut Connection, table: &Table, rule: &Rule, known: &[Instance]) 
     } else {
         source.log_existing_rows(db, &instance)?;
     }
-    tracing::info!("{} matches {}, and is now captured as {}.", table.name, rule.text, instance.name);
+    tracing::info!("{} matches {}, and is now captured as {}.", table.name, rule.tables.text, instance.name);
     Ok(instance)
 }

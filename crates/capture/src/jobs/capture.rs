@@ -24,8 +24,10 @@ pub enum CatchUp {
     Current,
     /// The job is stopped, scheduled or not continuous.
     JobHeldBack,
-    /// The role may not run the job, or the database is a copy or a standby.
+    /// The role may not run the job, or the database is a standby.
     NotAllowed,
+    /// The database is a copy that has not been adopted.
+    Passive,
 }
 
 /// Makes the change tables current, if the job's settings and the role allow.
@@ -38,9 +40,8 @@ pub fn catch_up(db: &mut Connection, stop: &Stop) -> Result<CatchUp> {
         return Ok(CatchUp::JobHeldBack);
     }
     match capture_once(db, stop) {
-        Err(error) if matches!(error.kind(), ErrorKind::Passive | ErrorKind::Denied) => {
-            Ok(CatchUp::NotAllowed)
-        }
+        Err(error) if error.kind() == ErrorKind::Passive => Ok(CatchUp::Passive),
+        Err(error) if error.kind() == ErrorKind::Denied => Ok(CatchUp::NotAllowed),
         outcome => outcome.map(|_| CatchUp::Current),
     }
 }
@@ -134,7 +135,7 @@ fn with_lease(
             }
         };
         let stored = match &outcome {
-            Err(error) if error.kind() != ErrorKind::Interrupted => statistics.add_last_error(db, error),
+            Err(error) if error.kind() != ErrorKind::Interrupted => store_failure(db, &mut statistics, error),
             _ => statistics.store(db),
         };
         outcome.and(stored).map(|()| Some(statistics.totals))
@@ -142,6 +143,17 @@ fn with_lease(
     let outcome = take_turns(db);
     let released = lease.release(db);
     outcome.and_then(|totals| released.map(|()| totals))
+}
+
+fn store_failure(db: &mut Connection, statistics: &mut Statistics, error: &Error) -> Result<()> {
+    match statistics.add_last_error(db, error) {
+        // The driver does not outlive a COPY that the server refuses to start.
+        Err(lost) if lost.kind() == ErrorKind::Unreachable && !error.is_transient() => {
+            let db = &mut db.location().connect()?;
+            Statistics::load(db)?.add_last_error(db, error)
+        }
+        stored => stored,
+    }
 }
 
 /// Scans until the log's present end, or until `maxscans` scans have stored something.

@@ -95,8 +95,9 @@ fn raise_marks(
             else {
                 continue;
             };
-            mark = mark.min(read.max(overdue));
-            waiting_for.push(consumer.name.clone());
+            let kept_from = read.max(overdue);
+            mark = mark.min(kept_from);
+            waiting_for.extend((kept_from < expired).then(|| consumer.name.clone()));
         }
         raise_mark(db, instance, mark)?;
     }

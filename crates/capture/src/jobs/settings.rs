@@ -192,9 +192,14 @@ pub fn change_job(db: &mut Connection, kind: JobKind, change: &JobChange) -> Res
         job.continuous = change.continuous.unwrap_or(job.continuous || pauses);
         job.pollinginterval = if job.continuous { interval.unwrap_or(job.pollinginterval) } else { 0 };
         if let Some(schedule) = &change.schedule {
-            schedule.as_deref().map(str::parse::<Schedule>).transpose()?;
-            job.schedule = schedule.clone();
-            job.last_run = Some(db.now()?);
+            let now = db.now()?;
+            if let Some(text) = schedule
+                && text.parse::<Schedule>()?.next_after(now).is_none()
+            {
+                return Err(Error::invalid(format!("the schedule '{text}' is never due"))
+                    .fix("choose a day that exists, or stop the job"));
+            }
+            (job.schedule, job.last_run) = (schedule.clone(), Some(now));
         }
         Ok(())
     })

@@ -181,7 +181,7 @@ impl Statistics {
         }
     }
 
-    /// Stores and logs a failure that the job goes on after, unless it is the same as the last one.
+    /// Stores and logs a failure that the job goes on after, unless the last session ended in the same.
     pub fn add_error(&mut self, db: &mut Connection, error: &Error) -> Result<()> {
         self.store_error(db, error, |message| tracing::error!("{message}"))
     }
@@ -193,8 +193,8 @@ impl Statistics {
 
     fn store_error(&mut self, db: &mut Connection, error: &Error, log: fn(&str)) -> Result<()> {
         let message: String = error.to_string().replace('\n', "; ").chars().take(1024).collect();
-        let last = "SELECT message FROM rowtide.scan_errors ORDER BY session_id DESC LIMIT 1";
-        if db.query_opt(last, &[])?.as_ref() == Some(&message) {
+        let last = "SELECT message FROM rowtide.scan_errors WHERE session_id = $1";
+        if db.query_opt(last, params![self.last_id()])?.as_ref() == Some(&message) {
             return Ok(());
         }
         log(&message);

@@ -5,7 +5,7 @@
 //! see [`super::check_range`].
 
 use rowtide_db::{Engine, Error, Result, quote};
-use rowtide_model::{Lsn, UpdateMask};
+use rowtide_model::{ColumnType, Lsn, UpdateMask};
 
 use crate::Instance;
 use crate::storage::change_table::KEY;
@@ -102,14 +102,29 @@ fn settled_rows(engine: Engine, instance: &Instance, bounds: &Bounds) -> String 
 
 pub(super) fn key_condition(engine: Engine, instance: &Instance, values: &[String]) -> Result<String> {
     let key = instance.key();
+    if key.is_empty() {
+        return Err(
+            Error::invalid(format!("{} has no key", instance.name)).fix("enable an instance with --index")
+        );
+    }
     if key.len() != values.len() {
         let names: Vec<_> = key.iter().map(|column| column.name.as_str()).collect();
         return Err(Error::invalid(format!("the key of {} is ({})", instance.name, names.join(", ")))
             .fix("give one value for each key column"));
     }
     let equals = key.iter().zip(values).map(|(column, value)| {
-        let column = quote(&column.name);
-        format!("{} = {}", engine.pick(column.clone(), format!("CAST({column} AS text)")), engine.text(value))
+        let (name, text) = (quote(&column.name), engine.text(value));
+        // Bytes are given as they are printed.
+        let as_bytes = format!("'0X' || {} = upper({text})", hex(engine, &name));
+        match engine {
+            Engine::Postgres if column.kind(engine) == ColumnType::Bytes && value.starts_with("0x") => {
+                as_bytes
+            }
+            Engine::Postgres => format!("{name} = {text}"),
+            Engine::Sqlite => {
+                format!("(CAST({name} AS text) = {text} OR typeof({name}) = 'blob' AND {as_bytes})")
+            }
+        }
     });
     Ok(equals.collect::<Vec<_>>().join(" AND "))
 }

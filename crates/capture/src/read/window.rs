@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rowtide_db::catalog::Pattern;
-use rowtide_db::{Connection, Error, ErrorKind, Result, Stop};
+use rowtide_db::{Connection, Error, ErrorKind, Result, Stop, params};
 use rowtide_model::Lsn;
 
-use super::{Selection, TimeRelation, map_lsn_to_time, map_time_to_lsn, max_lsn, may_read};
+use super::{Selection, TimeRelation, map_time_to_lsn, max_lsn, may_read};
 use crate::storage::{instance, require_installed};
 use crate::{Gap, Instance, SCANNED, find_instances, gaps, instances};
 
@@ -35,6 +35,8 @@ pub struct Window {
 pub struct Selected {
     /// One for each table. Of several instances the oldest is read, unless another is named.
     pub selections: Vec<Selection>,
+    /// The tables that have nothing in the window, and so no range.
+    pub idle: Vec<Instance>,
     pub to: Lsn,
     /// What was left out, and why.
     pub notices: Vec<String>,
@@ -52,7 +54,7 @@ pub fn select(db: &mut Connection, window: &Window) -> Result<Selected> {
         }
     };
     let (chosen, all_gaps) = (choose(db, &window.tables)?, gaps(db)?);
-    let mut selected = Selected { selections: Vec::new(), to, notices: Vec::new() };
+    let mut selected = Selected { selections: Vec::new(), idle: Vec::new(), to, notices: Vec::new() };
     for (instance, is_named) in chosen {
         let own_gaps: Vec<_> =
             all_gaps.iter().filter(|gap| gap.instance_id == instance.id && gap.after_lsn < to).collect();
@@ -70,6 +72,8 @@ pub fn select(db: &mut Connection, window: &Window) -> Result<Selected> {
         let is_exact = |from: &Lsn| matches!((window.start, window.end), (Some(Edge::Lsn(lsn)), None | Some(Edge::Lsn(_))) if lsn == *from);
         if let Some(from) = from.filter(|from| !is_gone(from) && (*from <= to || is_exact(from))) {
             selected.selections.push(Selection { instance, from, to, key: window.key.clone() });
+        } else {
+            selected.idle.push(instance);
         }
     }
     Ok(selected)
@@ -139,9 +143,11 @@ fn after_last_gap(instance: &Instance, own_gaps: &[&Gap], notices: &mut Vec<Stri
 }
 
 fn first_since(db: &mut Connection, instance: &Instance, time: Timestamp) -> Result<Option<Lsn>> {
-    let kept_since =
-        map_lsn_to_time(db, instance.start_lsn)?.filter(|kept| time < *kept && !instance.has_whole_history());
-    if let Some(kept) = kept_since {
+    // The mark need not be a transaction's LSN: a consumer may have held it back.
+    let first_kept =
+        "SELECT end_time FROM rowtide.transactions WHERE start_lsn >= $1 ORDER BY start_lsn LIMIT 1";
+    let kept_since: Option<Timestamp> = db.query_opt(first_kept, params![instance.start_lsn])?;
+    if let Some(kept) = kept_since.filter(|kept| time < *kept && !instance.has_whole_history()) {
         let cause = format!("the changes of {} before {kept} have been cleaned up", instance.source);
         return Err(
             Error::new(ErrorKind::OutOfRange, cause).fix("give a later time, or none for all that is kept")

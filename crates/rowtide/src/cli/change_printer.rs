@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 
-use rowtide::capture::read::{self, Selection};
+use rowtide::capture::read::{self, Selected};
 use rowtide::capture::{CapturedColumn, Instance};
 use rowtide::{Change, Connection, Error, Location, Lsn, Operation, Result, Value};
 
@@ -38,11 +38,12 @@ impl<W: Write> ChangePrinter<W> {
     }
 
     /// Writes the CSV header, which must fit every row.
-    pub fn begin(&mut self, selections: &[Selection], is_net: bool) -> Result<()> {
-        match selections {
+    pub fn begin(&mut self, selected: &Selected, is_net: bool) -> Result<()> {
+        let instances = selected.selections.iter().map(|selection| &selection.instance).chain(&selected.idle);
+        match instances.collect::<Vec<_>>()[..] {
             _ if !matches!(self.format, RowFormat::Csv | RowFormat::CsvRaw) => Ok(()),
             [] => Ok(()),
-            [only] => self.check_header(&only.instance, !is_net),
+            [only] => self.check_header(only, !is_net),
             _ => Err(Error::invalid("CSV has one header, so it holds one table")
                 .fix("name a table, or use --format jsonl")),
         }

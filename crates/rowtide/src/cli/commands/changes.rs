@@ -73,11 +73,16 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
 }
 
 fn catch_up(db: &mut Connection) -> Result<()> {
-    if jobs::catch_up(db, &Stop::default())? == CatchUp::JobHeldBack {
-        eprintln!(
-            "note: the capture job is stopped or scheduled, so newer changes may be waiting. `rowtide capture --once` gets them."
-        );
-    }
+    let note = match jobs::catch_up(db, &Stop::default())? {
+        CatchUp::Current | CatchUp::NotAllowed => return Ok(()),
+        CatchUp::JobHeldBack => {
+            "the capture job is stopped or scheduled, so newer changes may be waiting. `rowtide capture --once` gets them."
+        }
+        CatchUp::Passive => {
+            "this database is a copy, so newer changes are not captured until `rowtide adopt`."
+        }
+    };
+    eprintln!("note: {note}");
     Ok(())
 }
 
@@ -107,7 +112,7 @@ impl Arguments {
     ) -> Result<()> {
         selected.notices.iter().for_each(|notice| eprintln!("note: {}", printable(notice)));
         let is_for_people = self.format == RowFormat::Table;
-        printer.begin(&selected.selections, self.net)?;
+        printer.begin(selected, self.net)?;
         if self.net {
             let filter = match () {
                 () if self.merge => NetFilter::AllWithMerge,

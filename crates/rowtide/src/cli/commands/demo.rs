@@ -42,12 +42,18 @@ pub fn run(_: Arguments, _: &Context) -> Result<()> {
         })?;
         window.start = Some(read::Edge::Lsn(selected.to.increment()));
     }
-    let program = std::env::args().next().unwrap_or("rowtide".into());
+    let program = for_shell(std::env::args().next().unwrap_or("rowtide".into()));
+    let file = for_shell(location.to_string());
     say!(
-        "\nGo on from here:\n\n  export ROWTIDE_DB='{location}'
+        "\nGo on from here:\n\n  export ROWTIDE_DB={file}
   {program} changes orders --net
   {program} changes orders --since 15m --old --format jsonl
   {program} status
   {program} changes --follow    # then write to the file with any program"
     )
+}
+
+fn for_shell(word: String) -> String {
+    let is_plain = word.chars().all(|character| character.is_alphanumeric() || "/._-".contains(character));
+    if is_plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -1,6 +1,6 @@
 use clap::builder::PossibleValuesParser;
-use rowtide::capture::find_instances;
 use rowtide::capture::read::{self, TimeRelation};
+use rowtide::capture::{find_instances, is_installed};
 use rowtide::{Error, Lsn, Result};
 
 use crate::cli::output::say;
@@ -37,7 +37,12 @@ enum Question {
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
     let none =
         || Error::invalid("no captured transaction matches").fix("see `rowtide inspect lsn_time_mapping`");
-    let connect = || context.connect().and_then(|mut db| read::max_lsn(&mut db).map(|max| (db, max)));
+    let connect = || {
+        let mut db = context.connect()?;
+        // This is what refuses a newer format.
+        is_installed(&mut db)?;
+        read::max_lsn(&mut db).map(|max| (db, max))
+    };
     match arguments.question {
         Question::Min { table } => say!("{}", find_instances(&mut context.connect()?, &table)?[0].start_lsn),
         Question::Max => say!("{}", connect()?.1),
