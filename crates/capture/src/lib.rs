@@ -19,14 +19,15 @@ mod status;
 mod storage;
 
 pub use configure::{
-    EnableOptions, Enabled, adopt, disable, disable_all, disable_instances, enable, uninstall,
+    EnableOptions, Enabled, adopt, disable, disable_all, disable_instances, enable, longest_name, uninstall,
 };
 pub use status::{CaptureState, InstanceStatus, Status, status};
+pub use storage::change_table::OWN_COLUMNS;
 pub use storage::gaps::{Gap, gaps};
-pub use storage::history::{DdlEvent, ddl_history};
+pub use storage::history::{DdlEvent, ddl_history, name_ddl};
 pub use storage::instance::{CapturedColumn, Instance, OnTruncate, find_instances, instance, instances};
 pub use storage::views::View;
-pub use storage::{install, is_installed};
+pub use storage::{install, is_installed, is_logging};
 
 /// What [`rowtide_db::Connection::wait`] listens on to hear of each scan that stored something.
 pub const SCANNED: &str = "rowtide_scanned";

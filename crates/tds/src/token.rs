@@ -5,8 +5,7 @@ use rowtide_model::tsql::{Output, SessionChange, SqlColumn, SqlError};
 use crate::login::LoginRequest;
 use crate::types::{COLLATION, put_type, put_value};
 
-/// 16.0.1000, which is SQL Server 2022. Drivers choose their catalog queries by it.
-pub const SERVER_VERSION: [u8; 4] = [16, 0, 0x03, 0xE8];
+pub use rowtide_model::tsql::SERVER_VERSION;
 const SERVER_NAME: &str = "rowtide";
 
 const RETURN_STATUS: u8 = 0x79;

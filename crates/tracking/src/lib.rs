@@ -35,7 +35,7 @@ mod versions;
 pub use cleanup::{Cleaned, cleanup, time_left};
 pub use configure::{follow_own_ddl, refresh, start_afresh, track, untrack};
 pub use patterns::{Tracked, track_all, untrack_all};
-pub use read::{TrackedChange, changes};
+pub use read::{TrackedChange, changes, is_column_in_mask};
 pub use reader::Reader;
 pub use settings::{Retention, RetentionUnit, Settings, settings, turn_off, turn_on};
 pub use status::{Overview, TableOverview, TableStatus, overview, status};

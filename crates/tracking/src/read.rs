@@ -27,10 +27,13 @@ pub struct TrackedChange {
 impl TrackedChange {
     /// Whether the column with this id may have changed.
     pub fn touches(&self, column_id: i32) -> bool {
-        self.columns
-            .as_ref()
-            .is_none_or(|mask| mask.chunks(4).skip(1).any(|id| id == column_id.to_le_bytes()))
+        self.columns.as_ref().is_none_or(|mask| is_column_in_mask(column_id, mask))
     }
+}
+
+/// Whether a `SYS_CHANGE_COLUMNS` lists the column.
+pub fn is_column_in_mask(column_id: i32, mask: &[u8]) -> bool {
+    mask.chunks(4).skip(1).any(|id| id == column_id.to_le_bytes())
 }
 
 /// Hands `visit` each key that changed after `since` (`None`: all that is kept), in constant memory:

@@ -10,6 +10,7 @@ use rowtide_db::{Connection, Engine, Result};
 
 pub use self::disable::{disable, disable_all, disable_instances, uninstall};
 pub use self::enable::{EnableOptions, Enabled, enable};
+pub use self::plan::longest_name;
 pub(crate) use self::plan::usable_keys;
 use crate::storage::{self, gaps, state};
 use crate::{instances, read, source};

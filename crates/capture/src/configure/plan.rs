@@ -11,7 +11,7 @@ use crate::storage::change_table::{MOST_COLUMNS, OWN_COLUMNS};
 use crate::{CapturedColumn, Instance};
 
 /// On PostgreSQL, `fn_cdc_get_all_changes_` and the name must fit in 63 bytes.
-pub(super) fn longest_name(engine: Engine) -> usize {
+pub fn longest_name(engine: Engine) -> usize {
     engine.pick(40, 100)
 }
 

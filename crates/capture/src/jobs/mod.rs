@@ -13,7 +13,9 @@ mod turn;
 pub use capture::{CatchUp, capture_once, catch_up, scan};
 pub use cleanup::{Cleaned, clean_up, clean_up_instance};
 pub use service::{Background, run};
-pub use settings::{Job, JobChange, JobKind, change_job, drop_job, job, start_job, stop_job};
+pub use settings::{
+    Job, JobChange, JobKind, LONGEST_PAUSE, MOST_MINUTES, change_job, drop_job, job, start_job, stop_job,
+};
 pub(crate) use settings::{create, restore_dropped};
 pub use statistics::Totals;
 pub(crate) use statistics::{ScanCounts, plant_aggregate};

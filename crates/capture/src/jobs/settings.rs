@@ -13,7 +13,10 @@ use crate::storage::{require_installed, state};
 const CLEANUP_EVERY: SignedDuration = SignedDuration::from_secs(60);
 
 /// A hundred years, as in SQL Server.
-const MOST_MINUTES: i64 = 52_594_800;
+pub const MOST_MINUTES: i64 = 52_594_800;
+
+/// The greatest `pollinginterval`: a day.
+pub const LONGEST_PAUSE: i64 = 86_400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobKind {
@@ -183,7 +186,8 @@ pub fn change_job(db: &mut Connection, kind: JobKind, change: &JobChange) -> Res
             setting("consumer-limit", JobKind::Cleanup, change.consumer_limit, 0..=MOST_MINUTES)?
                 .unwrap_or(job.consumer_limit);
         setting("continuous", JobKind::Capture, change.continuous.map(i64::from), 0..=1)?;
-        let interval = setting("pollinginterval", JobKind::Capture, change.pollinginterval, 0..=86_400)?;
+        let interval =
+            setting("pollinginterval", JobKind::Capture, change.pollinginterval, 0..=LONGEST_PAUSE)?;
         let pauses = interval.is_some_and(|seconds| seconds > 0);
         if pauses && change.continuous == Some(false) {
             return Err(Error::invalid("a job that is not continuous has no pollinginterval")

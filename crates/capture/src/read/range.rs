@@ -16,7 +16,8 @@ pub fn max_lsn(db: &mut Connection) -> Result<Lsn> {
     if max == Lsn::ZERO { Err(storage::nothing_captured()) } else { Ok(max) }
 }
 
-pub(crate) fn stored_max_lsn(db: &mut Connection) -> Result<Lsn> {
+/// The same, but [`Lsn::ZERO`] while nothing is captured.
+pub fn stored_max_lsn(db: &mut Connection) -> Result<Lsn> {
     Ok(db.query_opt(&sql::max_lsn(db.engine()), &[])?.unwrap_or(Lsn::ZERO))
 }
 

@@ -7,7 +7,7 @@ use rowtide_model::TableName;
 use crate::{CapturedColumn, Instance, postgres};
 
 /// Our own columns, in the order in which rows are written.
-pub(crate) const OWN_COLUMNS: [&str; 6] =
+pub const OWN_COLUMNS: [&str; 6] =
     ["__$start_lsn", "__$seqval", "__$operation", "__$update_mask", "__$command_id", "__$end_lsn"];
 
 /// The primary key, which is also the order of reading.

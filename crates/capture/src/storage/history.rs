@@ -30,6 +30,12 @@ pub fn ddl_history(db: &mut Connection, from: Lsn, to: Lsn) -> Result<Vec<DdlEve
     )
 }
 
+/// On PostgreSQL, has the history show `command` for the open transaction's DDL from here on: the
+/// statement that the DDL was translated from. An empty one ends that.
+pub fn name_ddl(db: &mut Connection, command: &str) -> Result<()> {
+    db.execute("SELECT set_config('rowtide.ddl_text', $1, true)", params![command]).map(drop)
+}
+
 impl DdlEvent {
     pub(crate) fn record(&self, db: &mut Connection) -> Result<()> {
         db.execute(

@@ -33,6 +33,11 @@ pub fn is_installed(db: &mut Connection) -> Result<bool> {
     FORMAT.open(db)
 }
 
+/// Whether the log is kept, as it is while any table or pattern is enabled.
+pub fn is_logging(db: &mut Connection) -> Result<bool> {
+    Ok(is_installed(db)? && state::load(db)?.is_logging)
+}
+
 /// Creates capture's own tables, with nothing captured yet. Enabling does this when it must.
 pub fn install(db: &mut Connection) -> Result<()> {
     FORMAT.install(db)

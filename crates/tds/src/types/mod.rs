@@ -9,8 +9,7 @@ use rowtide_model::tsql::SqlType;
 pub use decode::TypeInfo;
 pub use encode::{put_type, put_value};
 
-/// `SQL_Latin1_General_CP1_CI_AS`, which tells drivers that `varchar` is Windows-1252.
-pub const COLLATION: [u8; 5] = [0x09, 0x04, 0xD0, 0x00, 0x34];
+pub use rowtide_model::tsql::COLLATION;
 
 /// In place of a two-byte length: `max` in a type, NULL in a value.
 const NO_LENGTH: u16 = u16::MAX;

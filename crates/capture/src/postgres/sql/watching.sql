@@ -246,7 +246,7 @@ END $$;
 
 -- The running query's statements that define this table. The rest of it may hold anyone's data.
 CREATE FUNCTION rowtide.ddl_text(table_name text) RETURNS text LANGUAGE sql STABLE
-RETURN (SELECT coalesce(string_agg(statement, '; '), '')
+RETURN (SELECT coalesce(nullif(current_setting('rowtide.ddl_text', true), ''), string_agg(statement, '; '), '')
         FROM (VALUES ($re$--[^\n]*(?:\n|$)|/\*(?:[^*]|\*+[^*/])*\*+/$re$, '[\s".,()]+')) AS pattern (remark, word_break),
              regexp_matches(left(current_query(), 100000), $re$(?:[^;'"/-]|'[^']*'|"[^"]*"|-(?!-)|/(?!\*)|$re$ || remark || ')+', 'g') AS piece,
              regexp_replace(piece[1], '^(?:\s|' || remark || ')+|\s+$', '', 'g') AS statement
