@@ -72,7 +72,7 @@ pub(crate) trait Log {
     fn tick(&mut self, turn: &mut Turn) -> Result<()>;
 
     /// Releases the log up to what is stored.
-    fn close(self: Box<Self>) -> Result<()>;
+    fn close(self: Box<Self>, db: &mut Connection) -> Result<()>;
 }
 
 pub(crate) fn of(db: &Connection) -> &'static dyn Source {

@@ -8,7 +8,7 @@ use rowtide_model::Lsn;
 
 use super::settings::{self, Job, JobKind};
 use super::statistics::{Statistics, Totals};
-use super::turn::{LEASE, Pulse, Turn};
+use super::turn::{Fallbacks, LEASE, Pulse, Turn};
 use crate::source::{self, Log};
 use crate::storage::{self, state};
 use crate::{postgres, read};
@@ -120,14 +120,14 @@ fn with_lease(
 ) -> Result<Option<Totals>> {
     let Some(mut lease) = Lease::try_acquire(db, LEASE)? else { return Ok(None) };
     let mut take_turns = |db: &mut Connection| {
-        let (mut statistics, mut needs_text) = (Statistics::load(db)?, false);
+        let (mut statistics, mut fallbacks) = (Statistics::load(db)?, Fallbacks::default());
         let outcome = loop {
             let generation = state::next_generation(db)?;
             if !state::load(db)?.is_logging {
                 break Ok(());
             }
             let pulse = Pulse { lease: &mut lease, stop, generation };
-            match work(&mut Turn { db, pulse, statistics: &mut statistics, needs_text: &mut needs_text }) {
+            match work(&mut Turn { db, pulse, statistics: &mut statistics, fallbacks: &mut fallbacks }) {
                 Err(error) if error.kind() == ErrorKind::Interrupted && !stop.is_requested() => {
                     lease.renew(db)?
                 }
@@ -169,7 +169,7 @@ fn round(turn: &mut Turn, maxtrans: u32, maxscans: u32) -> Result<()> {
     if scans < maxscans {
         turn.statistics.add_empty_scan();
     }
-    log.close()
+    log.close(turn.db)
 }
 
 fn follow(turn: &mut Turn, job: &Job) -> Result<()> {

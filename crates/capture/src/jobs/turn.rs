@@ -14,8 +14,16 @@ pub(crate) struct Turn<'a> {
     pub db: &'a mut Connection,
     pub pulse: Pulse<'a>,
     pub statistics: &'a mut Statistics,
-    /// Set once a column has turned up whose values only text can carry.
-    pub needs_text: &'a mut bool,
+    pub fallbacks: &'a mut Fallbacks,
+}
+
+/// What an earlier turn found out the hard way.
+#[derive(Default)]
+pub(crate) struct Fallbacks {
+    /// A column has turned up whose values only text can carry.
+    pub text: bool,
+    /// The server cannot read a backlog in batches.
+    pub stream_only: bool,
 }
 
 /// The part of a turn that is also needed inside its transactions.

@@ -302,7 +302,7 @@ impl Log for Reader {
         if self.is_at_mark() { self.look(turn) } else { Ok(()) }
     }
 
-    fn close(self: Box<Self>) -> Result<()> {
+    fn close(self: Box<Self>, _: &mut Connection) -> Result<()> {
         Ok(())
     }
 }

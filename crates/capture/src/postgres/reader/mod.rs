@@ -1,11 +1,12 @@
-//! Reading the slot's stream into change tables.
+//! Reading the slot into change tables.
 //!
-//! One thread drains the socket, then writes what it got. The server goes on decoding into its own
-//! send buffer meanwhile, so the two overlap with no queue of ours in between. The slot is told only
-//! of positions that are stored: a slot that stands further on has been tampered with.
+//! One thread takes what the server has sent, then writes it. The server goes on decoding meanwhile,
+//! so the two overlap. The slot is told only of positions that are stored: a slot that stands further
+//! on has been tampered with.
 
 mod batch;
 mod decoder;
+mod feed;
 mod recovery;
 mod signals;
 mod target;
@@ -13,11 +14,11 @@ mod target;
 use std::time::{Duration, Instant};
 
 use rowtide_db::postgres::copy::Format;
-use rowtide_db::postgres::replication::{Event, Stream};
 use rowtide_db::{Connection, Result, params};
 use rowtide_model::Lsn;
 
 use self::decoder::Decoder;
+use self::feed::Feed;
 use super::{checks, probe, signal_mark, slot};
 use crate::jobs::{Pulse, Turn};
 use crate::source::Log;
@@ -26,7 +27,6 @@ use crate::{SCANNED, instances};
 
 /// How long a scan waits for its first transaction, and for the rest of one that has begun.
 const PATIENCE: Duration = Duration::from_millis(100);
-const CONFIRM_EVERY: Duration = Duration::from_millis(500);
 
 /// Each scan costs the server a commit. So a busy log is left to fill for a moment, this long for
 /// each transaction of the last scan: not at all at a thousand a second, and up to `LONGEST_PAUSE`.
@@ -38,14 +38,11 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(40);
 const IDLE_STEP_BYTES: u64 = 4096;
 
 pub(super) struct Reader {
-    stream: Stream,
+    feed: Feed,
     decoder: Decoder,
     /// All below this is durable.
     stored: Lsn,
-    /// The server has sent all below this WAL position.
-    sent: u64,
     took_idle_step: bool,
-    confirmed_at: Instant,
     next_scan: Instant,
     mark: Option<Mark>,
     catalog: String,
@@ -67,31 +64,14 @@ impl Reader {
             return Err(recovery::start_over(turn, cause));
         }
         let all = instances(db)?;
-        let is_binary =
-            !*turn.needs_text && all.iter().flat_map(|instance| &instance.columns).all(target::can_be_binary);
-        let position = state.position.position();
-        let stream = slot::with_free_slot(db, |db, slot| {
-            let mut stream = Stream::connect(db.postgres())?;
-            stream.start(&format!(
-                "START_REPLICATION SLOT {} LOGICAL {:X}/{:X} (proto_version '1', publication_names 'rowtide', messages 'true', binary '{is_binary}')",
-                slot.name,
-                position >> 32,
-                position as u32,
-            ))?;
-            Ok(stream)
-        })?;
-        // Only now that the slot is ours can it no longer move.
-        let stream = stream
-            .filter(|_| slot::loss(db, state.position).is_ok_and(|loss| loss.is_none()))
-            .ok_or_else(state::interrupted)?;
+        let is_binary = !turn.fallbacks.text
+            && all.iter().flat_map(|instance| &instance.columns).all(target::can_be_binary);
         let format = if is_binary { Format::Binary } else { Format::Text };
         Ok(Reader {
-            stream,
+            feed: Feed::connect(db, format, !turn.fallbacks.stream_only)?,
             decoder: Decoder::new(db, all, format, &state)?,
             stored: state.position,
-            sent: 0,
             took_idle_step: false,
-            confirmed_at: Instant::now(),
             next_scan: Instant::now(),
             mark: None,
             catalog: state.catalog,
@@ -103,11 +83,7 @@ impl Reader {
     #[inline]
     fn decode(&mut self, db: &mut Connection) -> Result<bool> {
         let was_inside = self.decoder.is_inside_transaction();
-        while let Some(event) = self.stream.event()? {
-            match event {
-                Event::Data(message) => self.decoder.take(db, message)?,
-                Event::Keepalive(position) => self.sent = self.sent.max(position),
-            }
+        while self.feed.next(|message| self.decoder.take(db, message))? {
             if self.decoder.is_inside_transaction() != was_inside {
                 return Ok(true);
             }
@@ -119,7 +95,7 @@ impl Reader {
     fn await_transaction(&mut self, db: &mut Connection, patience: Duration) -> Result<bool> {
         Ok(self.decoder.is_inside_transaction()
             || self.decode(db)?
-            || self.stream.fill(patience)? > 0 && self.decode(db)?)
+            || self.feed.fill(patience)? > 0 && self.decode(db)?)
     }
 
     /// Stores whole transactions for as long as they keep coming.
@@ -127,9 +103,9 @@ impl Reader {
         pulse.fence(db)?;
         loop {
             while !self.decode(db)? {
-                self.stream.fill(PATIENCE)?;
+                self.feed.fill(PATIENCE)?;
                 pulse.beat(db)?;
-                self.confirm_now_and_then()?;
+                self.feed.keep_alive(self.stored)?;
             }
             let is_at_mark = self.mark.as_ref().is_some_and(|mark| self.decoder.position() > mark.lsn);
             if is_at_mark
@@ -155,17 +131,9 @@ impl Reader {
         db.execute(update, params![position, &self.catalog, self.decoder.verified]).map(drop)
     }
 
-    fn confirm_now_and_then(&mut self) -> Result<()> {
-        if self.confirmed_at.elapsed() < CONFIRM_EVERY {
-            return Ok(());
-        }
-        self.confirmed_at = Instant::now();
-        self.stream.confirm(self.stored.position())
-    }
-
     fn try_scan(&mut self, turn: &mut Turn, maxtrans: u32) -> Result<u32> {
         std::thread::sleep(self.next_scan.saturating_duration_since(Instant::now()));
-        self.confirm_now_and_then()?;
+        self.feed.prepare(turn.db, self.stored)?;
         if !self.await_transaction(turn.db, PATIENCE)? {
             return Ok(0);
         }
@@ -174,7 +142,7 @@ impl Reader {
         self.stored = self.decoder.position();
         let (count, counts) = self.decoder.take_counts();
         turn.statistics.add_scan(started, &counts);
-        if count < maxtrans && self.mark.is_none() {
+        if count < maxtrans && self.mark.is_none() && self.feed.is_streaming() {
             self.next_scan =
                 Instant::now() + (PAUSE_PER_TRANSACTION * count.saturating_sub(1)).min(LONGEST_PAUSE);
         }
@@ -197,16 +165,16 @@ impl Reader {
 
     /// Moves the position past WAL that held nothing for us, so that the server can free it.
     fn step_over_idle_log(&mut self, turn: &mut Turn) -> Result<()> {
-        let distance = self.sent.saturating_sub(self.stored.position());
+        let distance = self.feed.sent().saturating_sub(self.stored.position());
         // One more step after a real one takes in whatever was written beside it.
         let is_worth_it = distance >= IDLE_STEP_BYTES || self.took_idle_step && distance > 0;
         self.took_idle_step = distance >= IDLE_STEP_BYTES;
         if is_worth_it && !self.decoder.is_inside_transaction() {
-            let position = Lsn::new(self.stored.epoch(), self.sent);
+            let position = Lsn::new(self.stored.epoch(), self.feed.sent());
             turn.db
                 .transaction(|db| turn.pulse.fence(db).and_then(|()| self.store_position(db, position)))?;
             self.stored = position;
-            self.stream.confirm(self.sent)?;
+            self.feed.confirm(turn.db, position)?;
         }
         Ok(())
     }
@@ -225,7 +193,13 @@ impl Log for Reader {
 
     fn scan(&mut self, turn: &mut Turn, maxtrans: u32) -> Result<u32> {
         let count = self.try_scan(turn, maxtrans).map_err(|error| {
-            *turn.needs_text |= self.decoder.needs_text;
+            turn.fallbacks.text |= self.decoder.needs_text;
+            // Such as no free slot to copy ours to, or temp_file_limit.
+            if self.feed.has_refused_batches() && error.sql_state().is_some() {
+                tracing::debug!("the backlog will be streamed: {}", error.cause());
+                turn.fallbacks.stream_only = true;
+                return state::interrupted();
+            }
             recovery::after(turn, error)
         })?;
         if std::mem::take(&mut self.decoder.needs_probe) {
@@ -246,8 +220,7 @@ impl Log for Reader {
         self.step_over_idle_log(turn)
     }
 
-    fn close(mut self: Box<Self>) -> Result<()> {
-        self.stream.confirm(self.stored.position())?;
-        self.stream.finish()
+    fn close(self: Box<Self>, db: &mut Connection) -> Result<()> {
+        self.feed.close(db, self.stored)
     }
 }

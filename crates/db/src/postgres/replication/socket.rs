@@ -17,14 +17,15 @@ use crate::postgres::Settings;
 use crate::postgres::tls::SslMode;
 use crate::{Error, ErrorKind, Result};
 
-/// A walsender sends each message by itself, and on a fast link the packets cost it more than
-/// decoding does. A small window makes its kernel gather them. Over a slow link it would cap throughput.
+/// See [`super::pace`]. Over a slow link so small a window would cap throughput.
 const NEARBY_WINDOW: usize = 128 * 1024;
 const NEARBY: Duration = Duration::from_micros(500);
 
 pub(super) struct Socket {
     raw: socket2::Socket,
     tls: Option<rustls::ClientConnection>,
+    /// The read timeout that is set.
+    patience: Duration,
 }
 
 pub(super) fn broken(error: io::Error) -> Error {
@@ -36,7 +37,7 @@ impl Socket {
     pub fn connect(settings: &Settings) -> Result<Socket> {
         let raw = open(settings).map_err(broken)?;
         raw.set_read_timeout(Some(settings.connect_timeout)).map_err(broken)?;
-        let mut socket = Socket { raw, tls: None };
+        let mut socket = Socket { raw, tls: None, patience: settings.connect_timeout };
         if settings.tls.mode == SslMode::Disable {
             return Ok(socket);
         }
@@ -53,12 +54,17 @@ impl Socket {
         Ok(socket)
     }
 
-    pub fn set_read_timeout(&self, timeout: Duration) -> io::Result<()> {
-        self.raw.set_read_timeout(Some(timeout))
-    }
-
-    pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
-        self.raw.set_nonblocking(nonblocking)
+    /// Fails with `WouldBlock` if nothing comes in time.
+    pub fn read_within(&mut self, buffer: &mut [u8], patience: Duration) -> io::Result<usize> {
+        if patience.is_zero() {
+            self.raw.set_nonblocking(true)?;
+            let read = self.read(buffer);
+            return self.raw.set_nonblocking(false).and(read);
+        }
+        if std::mem::replace(&mut self.patience, patience) != patience {
+            self.raw.set_read_timeout(Some(patience))?;
+        }
+        self.read(buffer)
     }
 
     /// The `tls-server-end-point` of RFC 5929, which ties a SCRAM login to this TLS session.

@@ -1,5 +1,6 @@
 //! Whole protocol messages over a socket, and the login.
 
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::time::Duration;
@@ -23,8 +24,8 @@ pub(super) struct Wire {
     socket: Socket,
     buffer: Vec<u8>,
     unread: Range<usize>,
-    /// How long the socket now waits in a read.
-    patience: Duration,
+    /// What has been read from the socket beyond the buffer.
+    ahead: VecDeque<u8>,
 }
 
 impl Wire {
@@ -33,8 +34,7 @@ impl Wire {
         parameters: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Result<Wire> {
         let socket = Socket::connect(settings)?;
-        let patience = settings.connect_timeout;
-        let mut wire = Wire { socket, buffer: vec![0; BUFFER_BYTES], unread: 0..0, patience };
+        let mut wire = Wire { socket, buffer: vec![0; BUFFER_BYTES], unread: 0..0, ahead: VecDeque::new() };
         let identity = [
             ("user", settings.user.as_str()),
             ("database", &settings.database),
@@ -43,7 +43,7 @@ impl Wire {
         ];
         wire.send(|out| frontend::startup_message(identity.into_iter().chain(parameters), out))?;
         wire.authenticate(settings)?;
-        wire.skip_to(b'Z', patience)?;
+        wire.skip_to(b'Z', settings.connect_timeout)?;
         Ok(wire)
     }
 
@@ -137,28 +137,39 @@ impl Wire {
         let size = self.next_size().unwrap_or(0).max(self.unread.end + 1).max(BUFFER_BYTES);
         self.buffer.resize(size, 0);
         self.buffer.shrink_to(size);
-        if !patience.is_zero() && patience != self.patience {
-            self.socket.set_read_timeout(patience.max(Duration::from_micros(1))).map_err(broken)?;
-            self.patience = patience;
-        }
-        let blocks = |socket: &Socket, blocks: bool| match patience.is_zero() {
-            true => socket.set_nonblocking(!blocks).map_err(broken),
-            false => Ok(()),
+        let free = &mut self.buffer[self.unread.end..];
+        let count = match self.ahead.is_empty() {
+            true => receive(&mut self.socket, free, patience)?,
+            false => self.ahead.read(free)?,
         };
-        blocks(&self.socket, false)?;
-        let read = self.socket.read(&mut self.buffer[self.unread.end..]);
-        blocks(&self.socket, true)?;
-        match read {
-            Ok(0) => Err(broken(io::ErrorKind::UnexpectedEof.into())),
-            Ok(count) => {
-                self.unread.end += count;
-                Ok(count)
+        self.unread.end += count;
+        Ok(count)
+    }
+
+    /// Takes all that has arrived, up to `limit` bytes beyond the buffer, so that the server can go on.
+    pub fn read_ahead(&mut self, limit: usize) -> Result<()> {
+        let mut block = [0; 64 * 1024];
+        self.ahead.reserve_exact(limit.saturating_sub(self.ahead.len()));
+        while self.ahead.len() + block.len() <= limit {
+            match receive(&mut self.socket, &mut block, Duration::ZERO)? {
+                0 => break,
+                count => self.ahead.extend(&block[..count]),
             }
-            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
-                Ok(0)
-            }
-            Err(error) => Err(broken(error)),
         }
+        Ok(())
+    }
+
+    /// Gives back the memory of [`Wire::read_ahead`].
+    pub fn stop_reading_ahead(&mut self) {
+        self.ahead.shrink_to_fit();
+    }
+}
+
+fn receive(socket: &mut Socket, buffer: &mut [u8], patience: Duration) -> Result<usize> {
+    match socket.read_within(buffer, patience) {
+        Ok(0) => Err(broken(io::ErrorKind::UnexpectedEof.into())),
+        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(0),
+        read => read.map_err(broken),
     }
 }
 
