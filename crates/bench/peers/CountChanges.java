@@ -46,7 +46,7 @@ public class CountChanges implements DebeziumEngine.ChangeConsumer<RecordChangeE
                 "database.hostname", "127.0.0.1",
                 "database.port", arguments[0],
                 "database.user", "postgres",
-                "database.dbname", "postgres",
+                "database.dbname", "run",
                 "database.sslmode", "disable",
                 "plugin.name", "pgoutput",
                 "slot.name", "debezium",

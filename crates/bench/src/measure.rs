@@ -41,10 +41,19 @@ pub fn server() -> Database {
         "fsync = on",
         "shared_buffers = 1GB",
         "max_wal_size = 8GB",
+        "min_wal_size = 2GB",
         "checkpoint_timeout = 1h",
         "max_connections = 200",
         "wal_retrieve_retry_interval = 100ms",
     ]))
+}
+
+/// Runs `work` in a new database of `server`. A server that has run before has touched its memory and
+/// has WAL files to use again, as any in production has.
+pub fn in_new_database<T>(server: &Database, work: impl FnOnce(&Database) -> T) -> T {
+    let result = work(&server.sibling("run"));
+    server.sql("DROP DATABASE run WITH (FORCE); DROP DATABASE IF EXISTS subscriber WITH (FORCE); CHECKPOINT");
+    result
 }
 
 pub fn seconds(work: impl FnOnce()) -> f64 {

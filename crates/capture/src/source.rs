@@ -65,8 +65,9 @@ pub(crate) trait Log {
     /// Whether all before the last mark is stored.
     fn is_at_mark(&self) -> bool;
 
-    /// Stores up to `maxtrans` transactions, after waiting a moment for the first. Returns how many.
-    fn scan(&mut self, turn: &mut Turn, maxtrans: u32) -> Result<u32>;
+    /// Stores one scan of up to `maxtrans` transactions, or up to `most_scans` where that is quicker.
+    /// It waits a moment for the first transaction, and returns how many there were.
+    fn scan(&mut self, turn: &mut Turn, maxtrans: u32, most_scans: u32) -> Result<u32>;
 
     /// Upkeep between scans of a job that follows the log, about once a second.
     fn tick(&mut self, turn: &mut Turn) -> Result<()>;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rowtide_testkit::{Database, run};
 
-use crate::measure::{Settings, figure, peer, repository, seconds, server};
+use crate::measure::{Settings, figure, in_new_database, peer, repository, seconds, server};
 use crate::orders::{Backlog, ORDERS, WIDE};
 use crate::subscription::Subscription;
 
@@ -28,21 +28,22 @@ pub fn wide(settings: &Settings) {
 }
 
 fn against_peers(settings: &Settings, backlog: &Backlog) {
-    let [ours, native, debezium] = settings.medians(|| {
-        let db = server();
-        backlog.create_table(&db, "orders");
+    let run = |db: &Database| {
+        backlog.create_table(db, "orders");
         db.rowtide(&["enable", "orders"]).ok();
-        let subscription = Subscription::prepare(&db, backlog);
+        let subscription = Subscription::prepare(db, backlog);
         db.sql("SELECT pg_create_logical_replication_slot('debezium', 'pgoutput')");
-        backlog.write(&db, &["orders".into()]);
+        backlog.write(db, &["orders".into()]);
         subscription.mark_end();
         let changes = backlog.changes() as f64;
         [
-            drain(&db, backlog),
+            drain(db, backlog),
             changes / subscription.drain(),
-            if settings.quick { f64::NAN } else { debezium(&db, backlog) },
+            if settings.quick { f64::NAN } else { debezium(db, backlog) },
         ]
-    });
+    };
+    let server = server();
+    let [ours, native, debezium] = settings.medians(|| in_new_database(&server, run));
     figure("rowtide, into change tables", ours, "changes/s");
     peer("PostgreSQL's subscription", native, "changes/s", ours);
     if !settings.quick {

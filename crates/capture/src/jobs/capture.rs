@@ -163,7 +163,7 @@ fn round(turn: &mut Turn, maxtrans: u32, maxscans: u32) -> Result<()> {
     log.mark_end(turn, advance)?;
     let mut scans = 0;
     while !log.is_at_mark() && scans < maxscans {
-        scans += u32::from(log.scan(turn, maxtrans)? > 0);
+        scans += log.scan(turn, maxtrans, maxscans - scans)?.div_ceil(maxtrans);
         turn.pulse.beat(turn.db)?;
     }
     if scans < maxscans {
@@ -180,7 +180,7 @@ fn follow(turn: &mut Turn, job: &Job) -> Result<()> {
     let idle_pause = Duration::from_secs(turn.db.engine().pick(5, 60));
     let (mut ticked, mut was_idle) = (Instant::now(), true);
     loop {
-        was_idle &= log.scan(turn, job.maxtrans)? == 0;
+        was_idle &= log.scan(turn, job.maxtrans, u32::MAX)? == 0;
         turn.pulse.beat(turn.db)?;
         if ticked.elapsed() >= TICK {
             if was_idle {

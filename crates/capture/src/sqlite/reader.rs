@@ -274,7 +274,7 @@ impl Log for Reader {
         self.span.read == self.span.end
     }
 
-    fn scan(&mut self, turn: &mut Turn, maxtrans: u32) -> Result<u32> {
+    fn scan(&mut self, turn: &mut Turn, maxtrans: u32, _: u32) -> Result<u32> {
         if self.is_at_mark() {
             turn.db.wait(SCANNED, PATIENCE)?;
             self.look(turn)?;

@@ -93,8 +93,8 @@ impl Decoder {
         Ok(self.batch.finish(db)?.increment() == self.position)
     }
 
-    pub fn take_counts(&mut self) -> (u32, ScanCounts) {
-        (self.batch.transactions(), std::mem::take(&mut self.batch.counts))
+    pub fn take_counts(&mut self) -> ScanCounts {
+        std::mem::take(&mut self.batch.counts)
     }
 
     /// Outside a transaction this touches no database.

@@ -144,7 +144,8 @@ impl Feed {
         if self.is_streaming() {
             return self.stream.confirm(stored.position());
         }
-        let advance = "SELECT FROM pg_replication_slots s, pg_replication_slot_advance(s.slot_name, $2::pg_lsn)
+        let advance =
+            "SELECT FROM pg_replication_slots s, pg_replication_slot_advance(s.slot_name, $2::pg_lsn)
                        WHERE s.slot_name = $1 AND confirmed_flush_lsn < $2::pg_lsn";
         slot::with_free_slot(db, |db, slot| {
             db.execute(advance, params![&slot.name, wal_text(stored.position())])

@@ -20,7 +20,7 @@ use rowtide_model::Lsn;
 use self::decoder::Decoder;
 use self::feed::Feed;
 use super::{checks, probe, signal_mark, slot};
-use crate::jobs::{Pulse, Turn};
+use crate::jobs::{Pulse, ScanCounts, Turn};
 use crate::source::Log;
 use crate::storage::state;
 use crate::{SCANNED, instances};
@@ -98,22 +98,41 @@ impl Reader {
             || self.feed.fill(patience)? > 0 && self.decode(db)?)
     }
 
-    /// Stores whole transactions for as long as they keep coming.
-    fn read_transactions(&mut self, db: &mut Connection, pulse: &mut Pulse, maxtrans: u32) -> Result<()> {
-        pulse.fence(db)?;
-        loop {
+    /// Decodes whole transactions for as long as they keep coming. Returns whether `maxtrans` ended that.
+    fn read_transactions(&mut self, db: &mut Connection, pulse: &mut Pulse, maxtrans: u32) -> Result<bool> {
+        while self.await_transaction(db, Duration::ZERO)? {
             while !self.decode(db)? {
                 self.feed.fill(PATIENCE)?;
                 pulse.beat(db)?;
                 self.feed.keep_alive(self.stored)?;
             }
-            let is_at_mark = self.mark.as_ref().is_some_and(|mark| self.decoder.position() > mark.lsn);
-            if is_at_mark
-                || self.decoder.batch().transactions() >= maxtrans
-                || !self.await_transaction(db, Duration::ZERO)?
-            {
+            if self.mark.as_ref().is_some_and(|mark| self.decoder.position() > mark.lsn) {
                 break;
             }
+            if self.decoder.batch().transactions() >= maxtrans {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Stores up to `scans` scans in the open transaction, and returns when each began and what it read.
+    fn store_scans(
+        &mut self,
+        db: &mut Connection,
+        pulse: &mut Pulse,
+        maxtrans: u32,
+        scans: u32,
+    ) -> Result<Vec<(Instant, ScanCounts)>> {
+        pulse.fence(db)?;
+        let (mut done, mut is_full) = (Vec::new(), true);
+        while is_full
+            && done.len() < scans as usize
+            && done.first().is_none_or(|(started, _): &(Instant, _)| started.elapsed() < PATIENCE)
+        {
+            let started = Instant::now();
+            is_full = self.read_transactions(db, pulse, maxtrans)?;
+            done.push((started, self.decoder.take_counts()));
         }
         if let Some(Mark { verified: Some((catalog, lsn)), .. }) =
             self.mark.take_if(|mark| self.decoder.position() > mark.lsn)
@@ -123,7 +142,7 @@ impl Reader {
         if !self.decoder.finish_scan(db)? {
             self.store_position(db, self.decoder.position())?;
         }
-        db.wake(SCANNED)
+        db.wake(SCANNED).map(|()| done)
     }
 
     fn store_position(&self, db: &mut Connection, position: Lsn) -> Result<()> {
@@ -131,17 +150,18 @@ impl Reader {
         db.execute(update, params![position, &self.catalog, self.decoder.verified]).map(drop)
     }
 
-    fn try_scan(&mut self, turn: &mut Turn, maxtrans: u32) -> Result<u32> {
+    fn try_scan(&mut self, turn: &mut Turn, maxtrans: u32, most_scans: u32) -> Result<u32> {
         std::thread::sleep(self.next_scan.saturating_duration_since(Instant::now()));
         self.feed.prepare(turn.db, self.stored)?;
         if !self.await_transaction(turn.db, PATIENCE)? {
             return Ok(0);
         }
-        let started = Instant::now();
-        turn.db.transaction(|db| self.read_transactions(db, &mut turn.pulse, maxtrans))?;
+        // The scans of a backlog would follow one another at once, so they may as well share a commit.
+        let scans = if self.feed.is_streaming() { 1 } else { most_scans };
+        let done = turn.db.transaction(|db| self.store_scans(db, &mut turn.pulse, maxtrans, scans))?;
         self.stored = self.decoder.position();
-        let (count, counts) = self.decoder.take_counts();
-        turn.statistics.add_scan(started, &counts);
+        done.iter().for_each(|(started, counts)| turn.statistics.add_scan(*started, counts));
+        let count: u32 = done.iter().map(|(_, counts)| counts.stored.transactions as u32).sum();
         if count < maxtrans && self.mark.is_none() && self.feed.is_streaming() {
             self.next_scan =
                 Instant::now() + (PAUSE_PER_TRANSACTION * count.saturating_sub(1)).min(LONGEST_PAUSE);
@@ -191,8 +211,8 @@ impl Log for Reader {
         self.mark.is_none()
     }
 
-    fn scan(&mut self, turn: &mut Turn, maxtrans: u32) -> Result<u32> {
-        let count = self.try_scan(turn, maxtrans).map_err(|error| {
+    fn scan(&mut self, turn: &mut Turn, maxtrans: u32, most_scans: u32) -> Result<u32> {
+        let count = self.try_scan(turn, maxtrans, most_scans).map_err(|error| {
             turn.fallbacks.text |= self.decoder.needs_text;
             // Such as no free slot to copy ours to, or temp_file_limit.
             if self.feed.has_refused_batches() && error.sql_state().is_some() {
