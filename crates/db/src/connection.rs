@@ -103,7 +103,7 @@ impl Connection {
     pub fn batch<'a>(&mut self, sql: impl Into<Sql<'a>>) -> Result<()> {
         let text = sql.into().text(self.engine());
         match &mut self.session {
-            Session::Postgres(session) => Ok(session.client().batch_execute(&text)?),
+            Session::Postgres(session) => Ok(session.settled_client()?.batch_execute(&text)?),
             Session::Sqlite(session) => Ok(session.raw().execute_batch(&text)?),
         }
     }
@@ -192,6 +192,10 @@ impl Connection {
         let outcome = work(self).and_then(|result| self.batch("COMMIT").map(|()| result));
         self.in_transaction = false;
         if outcome.is_err() {
+            if let Session::Postgres(session) = &mut self.session {
+                // Its failure must not stand in for the rollback.
+                let _ = session.settled_client();
+            }
             // This fails only if the transaction is gone already.
             let _ = self.batch("ROLLBACK");
         }

@@ -57,7 +57,7 @@ CREATE TABLE rowtide.instance_columns (
     PRIMARY KEY (instance_id, ordinal)
 );
 
-CREATE INDEX rowtide_transactions_by_time ON rowtide.transactions (end_time, start_lsn);
+CREATE INDEX rowtide_transactions_by_time ON rowtide.transactions (end_time);
 
 CREATE TABLE rowtide.ddl (
     instance_id int NOT NULL,

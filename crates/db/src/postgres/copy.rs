@@ -117,6 +117,11 @@ impl Rows {
         }
     }
 
+    /// The rows so far, leaving none.
+    pub fn take(&mut self) -> Rows {
+        Rows { format: self.format, data: std::mem::take(&mut self.data) }
+    }
+
     /// The `COPY` that takes these rows, into a table with its column list.
     pub fn copy_statement(&self, destination: &str) -> String {
         format!(

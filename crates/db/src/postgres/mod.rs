@@ -1,6 +1,7 @@
 //! PostgreSQL servers: settings as libpq reads them, TLS, SQL sessions, COPY and replication.
 
 pub mod copy;
+mod driver;
 mod locks;
 mod passfile;
 pub mod replication;

@@ -8,6 +8,7 @@ use postgres::{Client, Statement};
 use rowtide_model::Value;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::driver::Driver;
 use super::settings::{Host, Settings};
 use super::tls::SslMode;
 use super::{copy, values};
@@ -37,7 +38,7 @@ const SESSION_SETTINGS: &str = "SET search_path = pg_catalog, pg_temp; SET state
 
 /// A SQL connection to one server.
 pub struct Session {
-    client: Client,
+    driver: Driver,
     settings: Settings,
     prepared: HashMap<&'static str, Statement>,
     channels: HashSet<&'static str>,
@@ -136,7 +137,7 @@ impl Session {
             "{display} {SESSION_SETTINGS}; SET client_encoding = '{client_encoding}'"
         ))?;
         Ok(Session {
-            client,
+            driver: Driver::new(client),
             settings: settings.clone(),
             prepared: HashMap::new(),
             channels: HashSet::new(),
@@ -148,7 +149,21 @@ impl Session {
 
     /// The driver's own client, for COPY.
     pub fn client(&mut self) -> &mut Client {
-        &mut self.client
+        self.driver.client()
+    }
+
+    /// Starts `work`, such as a COPY, on a thread, so that the caller can prepare the next. The session's
+    /// next statement waits for it, and fails if it did.
+    pub fn in_background(
+        &mut self,
+        work: impl FnOnce(&mut Client) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.driver.lend(work)
+    }
+
+    /// The client, once work in the background has succeeded.
+    pub fn settled_client(&mut self) -> Result<&mut Client> {
+        self.driver.settle().map(|()| self.driver.client())
     }
 
     /// The settings that reach this very server again.
@@ -171,11 +186,12 @@ impl Session {
     }
 
     fn prepare(&mut self, sql: Sql) -> Result<Statement> {
+        self.driver.settle()?;
         match sql {
-            Sql::Built(text) => Ok(self.client.prepare(text)?),
+            Sql::Built(text) => Ok(self.settled_client()?.prepare(text)?),
             Sql::Literal(text) => {
                 if !self.prepared.contains_key(text) {
-                    self.prepared.insert(text, self.client.prepare(text)?);
+                    self.prepared.insert(text, self.driver.client().prepare(text)?);
                 }
                 Ok(self.prepared[text].clone())
             }
@@ -184,14 +200,14 @@ impl Session {
 
     pub(crate) fn execute(&mut self, sql: Sql, params: &[Value]) -> Result<u64> {
         let statement = self.prepare(sql)?;
-        let mut rows = self.client.query_raw(&statement, params.iter().map(values::Param))?;
+        let mut rows = self.settled_client()?.query_raw(&statement, params.iter().map(values::Param))?;
         while rows.next()?.is_some() {}
         Ok(rows.rows_affected().unwrap_or(0))
     }
 
     pub(crate) fn query(&mut self, sql: Sql, params: &[Value]) -> Result<Vec<Vec<Value>>> {
         let statement = self.prepare(sql)?;
-        let rows = self.client.query_raw(&statement, params.iter().map(values::Param))?;
+        let rows = self.settled_client()?.query_raw(&statement, params.iter().map(values::Param))?;
         let cells =
             |row: postgres::Row| (0..row.len()).map(|at| Ok(row.try_get::<_, values::Cell>(at)?.0)).collect();
         Ok(rows.map(cells).collect()?)
@@ -203,8 +219,8 @@ impl Session {
         query: &str,
         visit: &mut dyn FnMut(Vec<Value>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let statement = self.client.prepare(query)?;
-        let mut lines = self.client.copy_out(&format!("COPY ({query}) TO STDOUT"))?;
+        let statement = self.settled_client()?.prepare(query)?;
+        let mut lines = self.settled_client()?.copy_out(&format!("COPY ({query}) TO STDOUT"))?;
         let mut line = Vec::new();
         while lines.read_until(b'\n', &mut line)? > 0 {
             line.pop();
@@ -225,9 +241,9 @@ impl Session {
 
     pub(crate) fn wait(&mut self, channel: &'static str, timeout: Duration) -> Result<()> {
         if self.channels.insert(channel) {
-            return Ok(self.client.batch_execute(&format!("LISTEN {}", quote(channel)))?);
+            return Ok(self.settled_client()?.batch_execute(&format!("LISTEN {}", quote(channel)))?);
         }
-        let mut notifications = self.client.notifications();
+        let mut notifications = self.client().notifications();
         notifications.timeout_iter(timeout).next()?;
         while notifications.iter().next()?.is_some() {}
         Ok(())

@@ -1,18 +1,18 @@
 //! What one scan has decoded and not yet sent to the server.
 
 use jiff::Timestamp;
-use postgres::Statement;
+use postgres::{Client, Statement};
 use rowtide_db::postgres::copy::{Format, Rows};
 use rowtide_db::{Connection, Result};
 use rowtide_model::{Lsn, Operation};
 
-use super::target::{Place, Route, Row, Target};
+use super::target::{Load, Place, Route, Row, Target};
 use crate::jobs::ScanCounts;
 use crate::storage::gaps;
 use crate::storage::state::{CommitClock, NO_TRANSACTION};
 
-/// Small enough that the server's send buffer covers the time that writing it takes.
-const FLUSH_BYTES: usize = 1 << 20;
+/// Small enough that a stream's send buffer covers the time that writing it takes.
+const FLUSH_BYTES: usize = 2 << 20;
 
 /// The transaction that is being decoded.
 #[derive(Default)]
@@ -122,16 +122,28 @@ impl Batch {
 
     #[inline]
     pub fn flush_if_full(&mut self, db: &mut Connection) -> Result<()> {
-        if self.bytes + self.entries.len() >= FLUSH_BYTES { self.flush(db) } else { Ok(()) }
+        if self.bytes + self.entries.len() < FLUSH_BYTES {
+            return Ok(());
+        }
+        // The server's inserts are the slowest step, so decoding goes on meanwhile.
+        let loads = self.take_loads(db)?;
+        db.postgres().in_background(|client| send(client, loads))
     }
 
     pub fn flush(&mut self, db: &mut Connection) -> Result<()> {
+        let loads = self.take_loads(db)?;
+        send(db.postgres().settled_client()?, loads)
+    }
+
+    fn take_loads(&mut self, db: &mut Connection) -> Result<Vec<Load>> {
+        let mut loads = Vec::new();
         self.bytes = 0;
-        self.with_rows.drain(..).try_for_each(|target| self.targets[target].flush(db))?;
+        self.with_rows.drain(..).try_for_each(|target| self.targets[target].take_loads(db, &mut loads))?;
         if !self.entries.is_empty() {
-            self.entries.send(db.postgres().client(), &self.copy_entries)?;
+            let instance = "the time mapping".into();
+            loads.push(Load { rows: self.entries.take(), copy: self.copy_entries.clone(), instance });
         }
-        Ok(())
+        Ok(loads)
     }
 
     /// Sends the rest, and returns the maximum LSN that this reader has stored.
@@ -142,4 +154,10 @@ impl Batch {
         }
         Ok(self.last_entry)
     }
+}
+
+fn send(client: &mut Client, loads: Vec<Load>) -> Result<()> {
+    loads.into_iter().try_for_each(|Load { mut rows, copy, instance }| {
+        rows.send(client, &copy).map_err(|error| error.context(format!("cannot write {instance}")))
+    })
 }

@@ -1,8 +1,7 @@
 //! Reading the slot into change tables.
 //!
-//! One thread takes what the server has sent, then writes it. The server goes on decoding meanwhile,
-//! so the two overlap. The slot is told only of positions that are stored: a slot that stands further
-//! on has been tampered with.
+//! The server's decoding, ours and the server's inserts all overlap. The slot is told only of
+//! positions that are stored: a slot that stands further on has been tampered with.
 
 mod batch;
 mod decoder;
@@ -27,6 +26,8 @@ use crate::{SCANNED, instances};
 
 /// How long a scan waits for its first transaction, and for the rest of one that has begun.
 const PATIENCE: Duration = Duration::from_millis(100);
+
+const LONGEST_SHARED_COMMIT: Duration = Duration::from_millis(500);
 
 /// Each scan costs the server a commit. So a busy log is left to fill for a moment, this long for
 /// each transaction of the last scan: not at all at a thousand a second, and up to `LONGEST_PAUSE`.
@@ -128,7 +129,9 @@ impl Reader {
         let (mut done, mut is_full) = (Vec::new(), true);
         while is_full
             && done.len() < scans as usize
-            && done.first().is_none_or(|(started, _): &(Instant, _)| started.elapsed() < PATIENCE)
+            && done
+                .first()
+                .is_none_or(|(started, _): &(Instant, _)| started.elapsed() < LONGEST_SHARED_COMMIT)
         {
             let started = Instant::now();
             is_full = self.read_transactions(db, pulse, maxtrans)?;

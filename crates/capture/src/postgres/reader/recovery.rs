@@ -16,8 +16,8 @@ pub(super) fn after(turn: &mut Turn, error: Error) -> Error {
         }
         Some("58P01") => start_over(turn, "WAL that the replication slot needed has been removed"),
         // An array or a record of a type with no binary form, in a column that we ignore or have yet to meet.
-        Some("42883") if !*turn.needs_text => {
-            *turn.needs_text = true;
+        Some("42883") if !turn.fallbacks.text => {
+            turn.fallbacks.text = true;
             state::interrupted()
         }
         Some("22P05") => error.context("a captured table was given text that cannot be sent").fix(

@@ -125,20 +125,25 @@ impl Target {
         self.pending.iter().any(|(rows, _)| !rows.is_empty())
     }
 
-    pub fn flush(&mut self, db: &mut Connection) -> Result<()> {
-        let client = db.postgres().client();
+    /// Moves the rows that wait into `loads`.
+    pub fn take_loads(&mut self, db: &mut Connection, loads: &mut Vec<Load>) -> Result<()> {
         for (rows, copy) in self.pending.iter_mut().filter(|(rows, _)| !rows.is_empty()) {
             let copy = match copy {
                 Some(copy) => copy,
-                None => copy.insert(
-                    client
-                        .prepare(&rows.copy_statement(&written_columns(Engine::Postgres, &self.instance)))?,
-                ),
+                None => {
+                    let statement = rows.copy_statement(&written_columns(Engine::Postgres, &self.instance));
+                    copy.insert(db.postgres().settled_client()?.prepare(&statement)?)
+                }
             };
-            rows.send(client, copy).map_err(|error| {
-                error.context(format!("cannot store the changes of {}", self.instance.name))
-            })?;
+            loads.push(Load { rows: rows.take(), copy: copy.clone(), instance: self.instance.name.clone() });
         }
         Ok(())
     }
+}
+
+/// One `COPY`, ready to be sent.
+pub(super) struct Load {
+    pub rows: Rows,
+    pub copy: Statement,
+    pub instance: String,
 }
