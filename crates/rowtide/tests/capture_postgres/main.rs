@@ -1,5 +1,6 @@
 //! Capture on PostgreSQL, through the real binary and `psql`.
 
+mod backlog;
 mod bad_input;
 mod columns;
 mod connections;
