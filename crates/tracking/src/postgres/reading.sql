@@ -21,25 +21,26 @@ DECLARE
     age bigint := ((horizon - row_xmin::text::bigint + 2147483648) & 4294967295) - 2147483648;
     writer xid8 := greatest(horizon - age, 0)::text;
     me xid8 := pg_current_xact_id_if_assigned();
-    lowest xid8 := '0';
-BEGIN
-    IF writer IS DISTINCT FROM me AND EXISTS (
-        SELECT FROM rowtide.tracking_log
+    entries rowtide.tracking_log[] := ARRAY(
+        SELECT entry FROM rowtide.tracking_log entry
         WHERE table_id = id AND xid = writer AND key_hash = hash AND (key = row_key) IS NOT FALSE
-    ) THEN
-        lowest := writer;
-    ELSIF row_xmin IS NULL OR writer >= coalesce(me, horizon::text::xid8) THEN
-        writer := horizon::text;
+          AND xid IS DISTINCT FROM me);
+BEGIN
+    IF cardinality(entries) = 0 THEN
+        IF row_xmin IS NULL OR writer >= coalesce(me, horizon::text::xid8) THEN
+            writer := horizon::text;
+        END IF;
+        entries := ARRAY(
+            SELECT entry FROM rowtide.tracking_log entry
+            WHERE table_id = id AND xid <= writer AND key_hash = hash AND (key = row_key) IS NOT FALSE
+              AND xid IS DISTINCT FROM me);
     END IF;
     RETURN QUERY
     SELECT version, context FROM (
         SELECT coalesce(rowtide.tracking_version_of(xid),
                         (SELECT version FROM rowtide.tracking_pending() AS pending WHERE pending.xid = entry.xid)) AS version,
                at, context
-        FROM rowtide.tracking_log entry
-        WHERE table_id = id AND xid BETWEEN lowest AND writer AND key_hash = hash AND (key = row_key) IS NOT FALSE
-          AND xid IS DISTINCT FROM me
-        OFFSET 0) AS changes
+        FROM unnest(entries) AS entry OFFSET 0) AS changes
     WHERE version > baseline ORDER BY version DESC, at DESC LIMIT 1;
 END $$;
 
