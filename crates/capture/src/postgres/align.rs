@@ -2,7 +2,8 @@
 //!
 //! The log names a row's columns but does not number them, so a rename looks like a drop and an add.
 //! The row's moment lies between the shape that we know and today's catalog, though. Columns keep
-//! their order, and ids are never used again, which leaves few ways to number them.
+//! their order, and ids are never used again, which leaves few ways to number them. Names choose among
+//! those, so a column that had another's name only between the two shapes can be mistaken for it.
 
 use super::pgoutput::RelationColumn;
 use super::shape::{Column, Shape};
@@ -29,11 +30,13 @@ pub(super) fn infer(
         .filter(|slot| slot.was.is_some() || slot.id > known.last_column)
         .filter(|slot| !slot.is.or(slot.was).is_some_and(is_unsent))
         .collect();
-    let [early, late] = [false, true].map(|prefers_late| assign(&slots, sent, prefers_late));
+    let [early, others @ ..] = [(false, false), (true, false), (false, true), (true, true)]
+        .map(|(prefers_late, trusts_unseen)| assign(&slots, sent, prefers_late, trusts_unseen));
     // A column that is gone by now holds only history, whichever it was.
-    let lasting =
-        |choice: &[usize]| choice.iter().map(|&slot| slots[slot].is.map(|is| is.id)).collect::<Vec<_>>();
-    let is_certain = early.as_deref().map(lasting) == late.as_deref().map(lasting) && early.is_some();
+    let lasting = |choice: &Option<Vec<usize>>| {
+        choice.iter().flatten().map(|&slot| slots[slot].is.map(|is| is.id)).collect::<Vec<_>>()
+    };
+    let is_certain = early.is_some() && others.iter().all(|other| lasting(other) == lasting(&early));
     let mut shape = known.clone();
     shape.columns.retain(|column| {
         is_unsent(column) && today.is_none_or(|today| today.column(column.id).is_none_or(is_unsent))
@@ -57,15 +60,23 @@ pub(super) fn infer(
     (if early.is_some() { shape } else { known.clone() }, is_certain)
 }
 
-/// For each sent column its slot, such that the most names agree.
-fn assign(slots: &[Slot], sent: &[RelationColumn], prefers_late: bool) -> Option<Vec<usize>> {
+/// For each sent column its slot, such that the most names agree. A column that came and went unseen
+/// may have had any name; `trusts_unseen` supposes that it had the right one.
+fn assign(
+    slots: &[Slot],
+    sent: &[RelationColumn],
+    prefers_late: bool,
+    trusts_unseen: bool,
+) -> Option<Vec<usize>> {
     // best[s][c] scores the columns from c on against the slots from s on.
     let mut best = vec![vec![None::<usize>; sent.len() + 1]; slots.len() + 1];
     best[slots.len()][sent.len()] = Some(0);
     let options = |best: &[Vec<Option<usize>>], s: usize, c: usize| {
         let Slot { was, is, .. } = slots[s];
-        let agrees =
-            |sent: &RelationColumn| [was, is].iter().flatten().any(|column| column.name == sent.name);
+        let agrees = |sent: &RelationColumn| {
+            trusts_unseen && was.or(is).is_none()
+                || [was, is].iter().flatten().any(|column| column.name == sent.name)
+        };
         let take = sent.get(c).and_then(|sent| Some(best[s + 1][c + 1]? + usize::from(agrees(sent))));
         // A row lacks a column that was dropped before it, or that was added after it, and so after all its own.
         let may_lack =
@@ -137,5 +148,6 @@ mod tests {
     fn a_row_that_fits_two_live_columns_is_uncertain() {
         assert_eq!(ids("ab", "ax", "a-c"), None);
         assert_eq!(ids("ab", "a", "ab"), None);
+        assert_eq!(ids("a", "ac", "a-c"), None);
     }
 }

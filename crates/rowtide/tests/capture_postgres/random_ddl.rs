@@ -19,33 +19,62 @@ struct Model {
     last_id: usize,
     /// For each inserted key, the value of each column id.
     rows: BTreeMap<usize, BTreeMap<usize, usize>>,
+    /// The names that were given up since capture last ran.
+    freed: Vec<char>,
+    /// The names that were taken since then, each with whether a rename took it.
+    taken: BTreeMap<char, bool>,
+    /// Capture cannot tell a column from one whose name it held only in passing, so those names rest.
+    passing: Vec<char>,
 }
 
 impl Model {
+    fn new(seed: u64) -> Model {
+        let (columns, rows, freed, taken, passing) = Default::default();
+        Model { random: Rng::with_seed(seed), columns, last_id: 1, rows, freed, taken, passing }
+    }
+
+    /// The statements between two runs of capture.
+    fn script(&mut self) -> String {
+        (self.freed, self.taken, self.passing) = Default::default();
+        (0..self.random.usize(1..14)).map(|_| self.statement()).collect()
+    }
+
     fn statement(&mut self) -> String {
-        let free: Vec<_> =
-            ('a'..='h').filter(|name| self.columns.iter().all(|it| it.name != *name)).collect();
+        let is_free =
+            |name: &char| !self.passing.contains(name) && self.columns.iter().all(|it| it.name != *name);
+        let free: Vec<_> = ('a'..='h').filter(is_free).collect();
         let kind = self.random.choice(["int", "bigint", "text", "numeric", "varchar(20)"]).unwrap();
         let place = self.random.choice(0..self.columns.len());
-        match (self.random.u8(..9), self.random.choice(free), place) {
-            (0 | 1, Some(name), _) => {
+        let leaving = place.filter(|&place| !self.freed.contains(&self.columns[place].name));
+        match (self.random.u8(..9), self.random.choice(free), leaving, place) {
+            (0 | 1, Some(name), ..) => {
                 self.last_id += 1;
                 self.columns.push(Column { id: self.last_id, name, kind });
+                self.taken.insert(name, false);
                 format!("ALTER TABLE t ADD {name} {kind};")
             }
-            (2, _, Some(place)) => format!("ALTER TABLE t DROP {};", self.columns.remove(place).name),
-            (3, Some(name), Some(place)) => {
-                format!(
-                    "ALTER TABLE t RENAME {} TO {name};",
-                    std::mem::replace(&mut self.columns[place].name, name)
-                )
+            (2, _, Some(place), _) => {
+                let old = self.columns.remove(place).name;
+                self.give_up(old, self.taken.get(&old) == Some(&true));
+                format!("ALTER TABLE t DROP {old};")
             }
-            (4, _, Some(place)) => {
+            (3, Some(name), Some(place), _) => {
+                let old = std::mem::replace(&mut self.columns[place].name, name);
+                self.give_up(old, self.taken.contains_key(&old));
+                self.taken.insert(name, true);
+                format!("ALTER TABLE t RENAME {old} TO {name};")
+            }
+            (4, .., Some(place)) => {
                 self.columns[place].kind = kind;
                 format!("ALTER TABLE t ALTER {0} TYPE {kind} USING {0}::{kind};", self.columns[place].name)
             }
             _ => self.insert(),
         }
+    }
+
+    fn give_up(&mut self, name: char, was_in_passing: bool) {
+        self.freed.push(name);
+        self.passing.extend(was_in_passing.then_some(name));
     }
 
     fn insert(&mut self) -> String {
@@ -94,10 +123,9 @@ fn rows_amid_unreported_ddl_are_exact_or_lie_in_a_gap() {
         db.sql("CREATE TABLE t (id int PRIMARY KEY)");
         db.enable(&["t"]);
         let _capture = (seed % 3 == 2).then(|| db.start_capture());
-        let mut model =
-            Model { random: Rng::with_seed(seed), columns: Vec::new(), last_id: 1, rows: BTreeMap::new() };
+        let mut model = Model::new(seed);
         for _ in 0..8 {
-            let script: String = (0..model.random.usize(1..14)).map(|_| model.statement()).collect();
+            let script = model.script();
             println!("seed {seed}: {script}");
             db.sql(&script);
             db.capture();

@@ -99,13 +99,12 @@ fn a_failover_needs_no_reload_where_the_slot_was_synchronised() {
         primary.sql("SELECT pg_create_physical_replication_slot('standby')");
         standby.sql(
             "ALTER SYSTEM SET primary_slot_name = standby; ALTER SYSTEM SET hot_standby_feedback = on;
-             SELECT pg_reload_conf()",
+             ALTER SYSTEM SET sync_replication_slots = on; SELECT pg_reload_conf()",
         );
         rowtide_testkit::wait_until("the slot is on the standby", || {
             primary.sql("SELECT pg_log_standby_snapshot()");
             primary.capture();
-            let synchronise = "SELECT pg_sync_replication_slots(); SELECT 'kept' FROM pg_replication_slots WHERE NOT temporary";
-            standby.try_sql(synchronise).stdout.contains("kept")
+            standby.line("SELECT synced AND NOT temporary FROM pg_replication_slots") == "t"
         });
     }
     primary.sql("INSERT INTO t VALUES (2)");
