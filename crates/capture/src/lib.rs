@@ -19,7 +19,8 @@ mod status;
 mod storage;
 
 pub use configure::{
-    EnableOptions, Enabled, adopt, disable, disable_all, disable_instances, enable, longest_name, uninstall,
+    EnableOptions, Enabled, adopt, disable, disable_all, disable_instances, enable, longest_name,
+    notice_restore, uninstall,
 };
 pub use status::{CaptureState, InstanceStatus, Status, status};
 pub use storage::change_table::OWN_COLUMNS;

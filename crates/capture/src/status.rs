@@ -106,6 +106,10 @@ fn capture_state(db: &mut Connection, job: &Job, problems: &mut Vec<String>) -> 
         problems.push(passive.to_string().replace('\n', "; "));
         return Ok(CaptureState::Passive);
     }
+    if db.engine() == Engine::Postgres && postgres::slot::is_base_backup(db)? {
+        problems.push("this database is a restored base backup; fix: run `rowtide adopt`".into());
+        return Ok(CaptureState::Passive);
+    }
     let errors: Vec<(String, bool)> = db.query(
         "SELECT message, session_id = (SELECT max(session_id) FROM rowtide.scan_sessions)
          FROM rowtide.scan_errors ORDER BY session_id DESC LIMIT 1",

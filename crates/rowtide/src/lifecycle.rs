@@ -13,6 +13,7 @@ pub fn adopt(db: &mut Connection, replaces_original: bool) -> Result<bool> {
     if installed_parts(db)?.is_empty() {
         return Err(Error::invalid("rowtide is not installed in this database").fix("check --db"));
     }
+    capture::notice_restore(db)?;
     tracking::notice_restore(db)?;
     match binding::standing(db)? {
         Standing::Original => return Ok(false),

@@ -5,7 +5,7 @@ mod enable;
 pub(crate) mod patterns;
 mod plan;
 
-use rowtide_db::state::{binding, require_administrator};
+use rowtide_db::state::{binding, may_administer, require_administrator};
 use rowtide_db::{Connection, Engine, Result};
 
 pub use self::disable::{disable, disable_all, disable_instances, uninstall};
@@ -13,7 +13,13 @@ pub use self::enable::{EnableOptions, Enabled, enable};
 pub use self::plan::longest_name;
 pub(crate) use self::plan::usable_keys;
 use crate::storage::{self, gaps, state};
-use crate::{instances, read, source};
+use crate::{instances, postgres, read, source};
+
+/// Marks a PostgreSQL base backup as the copy that it is, which its fingerprint does not show.
+pub fn notice_restore(db: &mut Connection) -> Result<()> {
+    let can_tell = db.engine() == Engine::Postgres && storage::is_installed(db)? && may_administer(db)?;
+    if can_tell && postgres::slot::is_base_backup(db)? { binding::unbind(db) } else { Ok(()) }
+}
 
 /// Starts capture anew in a restored or promoted database. History is kept, and ends in a gap.
 /// The caller then declares the database the original with [`binding::rebind`].
@@ -48,6 +54,7 @@ pub(crate) fn restart_log(db: &mut Connection, cause: &str) -> Result<()> {
 /// Fails unless this session may change what is captured.
 fn require_control(db: &mut Connection) -> Result<()> {
     require_administrator(db)?;
+    notice_restore(db)?;
     binding::require_original(db)
 }
 

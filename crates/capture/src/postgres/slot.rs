@@ -47,6 +47,14 @@ pub(crate) fn loss(db: &mut Connection, position: Lsn) -> Result<Option<&'static
     })
 }
 
+/// A base backup has neither slots nor the rows of unlogged tables, and nothing else tells it from its original.
+pub(crate) fn is_base_backup(db: &mut Connection) -> Result<bool> {
+    Ok(binding::standing(db)? == Standing::Original
+        && state::load(db)?.is_logging
+        && db.query_one("SELECT NOT EXISTS (SELECT FROM rowtide.scan_sessions)", &[])?
+        && find(db)?.is_none())
+}
+
 /// Goes on after a promotion that the slot has come through. No backup holds a slot, so this server
 /// was the original's standby, and its history is continuous.
 pub(crate) fn accept_failover(db: &mut Connection) -> Result<()> {

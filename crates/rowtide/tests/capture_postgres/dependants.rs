@@ -50,7 +50,8 @@ fn a_snapshot_from_before_a_rewrite_gets_an_error_and_no_empty_answer() {
     db.sql("INSERT INTO t VALUES (1)");
     db.capture();
     let mut reader = db.client();
-    reader.sql("\\set ON_ERROR_STOP 0\nBEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    reader
+        .sql("\\set VERBOSITY terse\n\\set ON_ERROR_STOP 0\nBEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
     db.sql("ALTER TABLE t ALTER id TYPE bigint");
     db.capture();
     let read = format!("SELECT count(*) FROM {};\n\\echo :SQLSTATE\nROLLBACK", whole_range("all", "all"));

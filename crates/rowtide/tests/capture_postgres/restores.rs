@@ -77,6 +77,14 @@ fn a_base_backup_is_passive_until_adopted() {
 }
 
 #[test]
+fn a_base_backup_is_recognised_before_capture_has_run_on_it() {
+    let copy = Database::on(with_history().server().base_backup(false));
+    assert!(copy.rowtide(&["status"]).ok().contains("passive"));
+    copy.rowtide(&["adopt"]).ok();
+    copy.assert_gap_then_recovery("restored");
+}
+
+#[test]
 fn a_standby_serves_reads_and_is_passive_once_promoted() {
     let primary = with_history();
     let standby = Database::on(primary.server().base_backup(true));

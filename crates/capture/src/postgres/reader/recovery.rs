@@ -3,9 +3,8 @@
 use rowtide_db::Error;
 use rowtide_db::state::binding;
 
-use crate::configure::restart_log;
+use crate::configure::{notice_restore, restart_log};
 use crate::jobs::Turn;
-use crate::postgres::slot;
 use crate::storage::state;
 
 /// Mends what made a scan fail, if we can. The returned error ends the turn.
@@ -33,14 +32,8 @@ pub(super) fn start_over(turn: &mut Turn, cause: &str) -> Error {
     let mut restart = || {
         // Someone may just be disabling the last table.
         turn.db.transaction(|db| turn.pulse.fence(db))?;
-        // A base backup has neither slots nor the rows of unlogged tables, and nothing else tells it
-        // from its original.
-        let has_run_here: bool =
-            turn.db.query_one("SELECT EXISTS (SELECT FROM rowtide.scan_sessions)", &[])?;
-        if slot::find(turn.db)?.is_none() && !has_run_here {
-            binding::unbind(turn.db)?;
-            binding::require_original(turn.db)?;
-        }
+        notice_restore(turn.db)?;
+        binding::require_original(turn.db)?;
         turn.statistics.add_error(
             turn.db,
             &Error::failed(cause).fix("consumers must reload; capture goes on by itself"),
