@@ -61,7 +61,13 @@ pub fn select(db: &mut Connection, window: &Window) -> Result<Selected> {
         let from = match window.start {
             None => after_last_gap(&instance, &own_gaps, &mut selected.notices),
             Some(Edge::Lsn(lsn)) if is_named || !instance.has_whole_history() => Some(lsn),
-            Some(Edge::Lsn(lsn)) => Some(lsn.max(instance.start_lsn)),
+            Some(Edge::Lsn(lsn)) => {
+                let is_later = lsn < instance.start_lsn && instance.start_lsn <= to;
+                let notice =
+                    || format!("{} is captured only from {} on.", instance.source, instance.start_lsn);
+                selected.notices.extend(is_later.then(notice));
+                Some(lsn.max(instance.start_lsn))
+            }
             Some(Edge::Time(time)) => first_since(db, &instance, time)?,
         };
         // A table that went long ago is not what a range over many tables is about.

@@ -132,7 +132,8 @@ fn note_definition(
 }
 
 pub(super) fn count_rows(db: &mut Connection, instance: &Instance) -> Result<i64> {
-    db.query_one(&format!("SELECT count(*) FROM {}", Engine::Sqlite.table(&instance.source)), &[])
+    // An index may use a collation that only the application has.
+    db.query_one(&format!("SELECT count(*) FROM {} NOT INDEXED", Engine::Sqlite.table(&instance.source)), &[])
 }
 
 /// `k1, k2, …` or `v1, v2, …`.

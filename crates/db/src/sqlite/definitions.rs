@@ -110,11 +110,24 @@ pub(super) fn index_parts(sql: &str) -> (Vec<&str>, Option<&str>) {
 
 /// A generated column's expression, in brackets.
 pub(super) fn generation<'a>(table_sql: &'a str, column: &str) -> Option<&'a str> {
+    clause(table_sql, column, "as")
+}
+
+pub(super) fn collation<'a>(table_sql: &'a str, column: &str) -> Option<&'a str> {
+    clause(table_sql, column, "collate")
+}
+
+/// What follows a keyword in a column's definition.
+fn clause<'a>(table_sql: &'a str, column: &str, keyword: &str) -> Option<Token<'a>> {
     let definition = first_list(table_sql)
         .0
         .into_iter()
         .find(|item| item.first().is_some_and(|name| names(name, column)))?;
-    definition.windows(2).find(|pair| is_word(pair[0], &["as"])).map(|pair| pair[1])
+    definition.windows(2).rfind(|pair| is_word(pair[0], &[keyword])).map(|pair| pair[1])
+}
+
+pub(super) fn is_strict(table_sql: &str) -> bool {
+    first_list(table_sql).1.iter().any(|option| is_word(option, &["strict"]))
 }
 
 /// A table's statement without what its foreign keys point at, which SQLite rewrites when the

@@ -1,6 +1,7 @@
 //! SQLite files: sessions, the stored schema, and triggers that see every change.
 
 mod definitions;
+mod new_row;
 mod schema;
 mod session;
 pub mod triggers;

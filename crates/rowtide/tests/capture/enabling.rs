@@ -90,6 +90,8 @@ fn a_checkpoint_from_before_disabling_is_refused_afterwards(db: &Database) {
         db.sql(&format!("INSERT INTO t VALUES ({id} + 3, 'new')"));
         assert_eq!(db.changes(&["t"]), [format!("2|{}|new", id + 3)]);
         db.refuses(&format!("changes t --from {}", checkpoint.increment()), &["below the minimum", "reload"]);
+        let all_tables = db.rowtide(&["changes", "--from", &checkpoint.increment().to_string()]);
+        assert!(all_tables.stderr.contains("t is captured only from"), "{all_tables:?}");
     }
 }
 

@@ -72,7 +72,11 @@ fn an_index_that_a_trigger_cannot_compute_is_refused() {
 }
 
 /// Each has the columns `id`, `a`, `b` and `c`, and no two rows share an `id`.
-const TABLES: [&str; 12] = [
+const TABLES: [&str; 16] = [
+    "(id integer PRIMARY KEY, a text COLLATE NOCASE, b text, c); CREATE UNIQUE INDEX i ON t (max(a, b))",
+    "(id integer PRIMARY KEY, a, b, c, g int AS (a), h real AS (b)); CREATE UNIQUE INDEX i ON t (quote(g)); CREATE UNIQUE INDEX j ON t (quote(h))",
+    "(id integer PRIMARY KEY, a text NOT NULL DEFAULT 1, b, c, g text AS (c)); CREATE UNIQUE INDEX i ON t (quote(a)); CREATE UNIQUE INDEX j ON t (quote(g))",
+    "(id integer PRIMARY KEY, a any, b any, c any, g any AS (a)) STRICT; CREATE UNIQUE INDEX i ON t (quote(g))",
     "(id integer PRIMARY KEY, a text UNIQUE COLLATE NOCASE, b int UNIQUE, c real)",
     "(id integer PRIMARY KEY, a text, b, c); CREATE UNIQUE INDEX i ON t (a COLLATE RTRIM DESC, b)",
     "(id integer PRIMARY KEY, a, b numeric, c int); CREATE UNIQUE INDEX i ON t (b) WHERE c > 1 AND rowid > 1; CREATE UNIQUE INDEX j ON t (a)",

@@ -39,8 +39,10 @@ fn the_applications_own_collations_and_functions_are_no_obstacle() {
 db.create_function('fold', 1, str.casefold, deterministic=True)\n";
     let run = |script: &str| python(&db, &format!("{extensions}db.executescript('''{script}''')")).ok();
     run(
-        "CREATE TABLE t (id integer PRIMARY KEY, a text UNIQUE COLLATE by_length, b); CREATE UNIQUE INDEX i ON t (fold(b))",
+        "CREATE TABLE t (id integer PRIMARY KEY, a varchar(5) UNIQUE COLLATE by_length, b text); CREATE UNIQUE INDEX i ON t (fold(b))",
     );
+    run("CREATE INDEX small ON t (a); CREATE TABLE u (id text PRIMARY KEY COLLATE by_length) WITHOUT ROWID");
+    db.refuses("enable u", &["the application's own collations", "fix:"]);
     db.run("enable t");
     run(
         "INSERT INTO t VALUES (1, 'a', 'x'), (2, 'bb', 'y'); REPLACE INTO t VALUES (3, 'c', 'z'); REPLACE INTO t VALUES (4, '', 'Y');",

@@ -2,7 +2,7 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-    operations = [
+    operations = (
         migrations.CreateModel(
             "Order",
             [
@@ -12,4 +12,4 @@ class Migration(migrations.Migration):
                 ("fax", models.TextField(null=True)),
             ],
         ),
-    ]
+    )
