@@ -1,7 +1,7 @@
-use rowtide_model::TableName;
+use rowtide_model::{TableName, Value};
 
 /// The kind of database, with the small ways in which its SQL differs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Engine {
     Postgres,
     Sqlite,
@@ -51,6 +51,20 @@ impl Engine {
         match self {
             Engine::Postgres => format!("E'\\\\x{}'::bytea", hex::encode(bytes)),
             Engine::Sqlite => format!("x'{}'", hex::encode(bytes)),
+        }
+    }
+
+    /// Any value as a literal. On PostgreSQL it takes the type of whatever it is compared with.
+    pub fn literal(self, value: &Value) -> String {
+        match (value, self) {
+            (Value::Null, _) => "NULL".into(),
+            (Value::Bytes(bytes), _) => self.bytes(bytes),
+            (Value::Bool(_) | Value::Int(_), Engine::Sqlite) => value.to_string(),
+            (Value::Float(_), Engine::Sqlite) => value.to_string().replace("Infinity", "9e999"),
+            (Value::Text(text), Engine::Sqlite) if text.contains('\0') => {
+                format!("CAST({} AS TEXT)", self.bytes(text.as_bytes()))
+            }
+            _ => self.text(&value.to_string()),
         }
     }
 

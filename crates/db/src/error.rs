@@ -1,7 +1,7 @@
 use std::{fmt, io};
 
 use postgres::error::SqlState;
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -90,7 +90,7 @@ impl Error {
         &self.cause
     }
 
-    /// PostgreSQL's five-character code or T-SQL's error number, if a server raised the error.
+    /// PostgreSQL's five-character code, T-SQL's error number, or the standard code for a row that SQLite refused.
     pub fn sql_state(&self) -> Option<&str> {
         self.sql_state.as_deref()
     }
@@ -168,8 +168,22 @@ impl From<rusqlite::Error> for Error {
                 Error::new(ErrorKind::Denied, error.to_string())
                     .fix("run as a user who may write the file and its folder")
             }
-            _ => Error::failed(error.to_string()),
+            _ => Error {
+                sql_state: sqlite_state(&error).map(str::to_owned),
+                ..Error::failed(error.to_string())
+            },
         }
+    }
+}
+
+/// The standard code for a row that SQLite refused.
+fn sqlite_state(error: &rusqlite::Error) -> Option<&'static str> {
+    let failure = error.sqlite_error()?;
+    match (failure.code, failure.extended_code.get()) {
+        (_, ffi::SQLITE_CONSTRAINT_UNIQUE | ffi::SQLITE_CONSTRAINT_PRIMARYKEY) => Some("23505"),
+        (ErrorCode::ConstraintViolation, _) => Some("23000"),
+        (ErrorCode::TypeMismatch | ErrorCode::TooBig, _) => Some("22000"),
+        _ => None,
     }
 }
 

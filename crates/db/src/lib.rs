@@ -7,6 +7,7 @@
 //!
 //! Everything blocks. From async code, call it on a blocking thread.
 
+pub mod bulk;
 pub mod catalog;
 mod connection;
 mod engine;

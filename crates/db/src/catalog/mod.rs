@@ -1,5 +1,7 @@
 //! Finding users' tables and describing them.
 
+mod conversion;
+mod mapping;
 mod names;
 mod postgres;
 mod selection;
@@ -8,6 +10,8 @@ mod types;
 
 use rowtide_model::{ColumnType, TableName};
 
+pub use self::conversion::{Conversion, Refusal};
+pub use self::mapping::{Fit, counterpart, fit, wider};
 pub use self::names::{Pattern, parse_identifier, parse_identifiers};
 pub use self::postgres::{PostgresType, postgres_type};
 pub use self::selection::Selection;
@@ -121,6 +125,7 @@ pub fn is_internal(engine: Engine, name: &TableName) -> bool {
     match engine {
         Engine::Postgres => {
             name.schema.starts_with("pg_")
+                || name.table.starts_with("rowtide_load_")
                 || ["information_schema", "cdc", "sys", "rowtide"].contains(&&*name.schema)
         }
         Engine::Sqlite => {

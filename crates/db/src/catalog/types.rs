@@ -38,7 +38,7 @@ pub fn column_type(engine: Engine, type_name: &str) -> ColumnType {
 }
 
 /// SQLite's rules, in their order: <https://sqlite.org/datatype3.html#determination_of_column_affinity>.
-fn by_affinity(name: &str, size: Option<u32>) -> ColumnType {
+pub(super) fn by_affinity(name: &str, size: Option<u32>) -> ColumnType {
     let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     match () {
         () if has(&["int"]) => ColumnType::BigInt,

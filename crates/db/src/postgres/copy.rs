@@ -12,6 +12,9 @@ use crate::Result;
 /// Microseconds from 1970 to 2000, where PostgreSQL's clock starts.
 pub const EPOCH_MICROSECONDS: i64 = 946_684_800_000_000;
 
+pub(crate) const BINARY_HEADER: &[u8] = b"PGCOPY\n\xFF\r\n\0\0\0\0\0\0\0\0\0";
+pub(crate) const BINARY_TRAILER: &[u8] = &(-1i16).to_be_bytes();
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
     Text,
@@ -130,15 +133,20 @@ impl Rows {
         )
     }
 
+    /// The bytes so far; the rows start over.
+    pub(crate) fn take(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.data)
+    }
+
     /// Sends the rows through a prepared `COPY` of their format, and starts over.
     pub fn send(&mut self, client: &mut Client, copy: &Statement) -> Result<()> {
         let mut writer = client.copy_in(copy)?;
         if self.format == Format::Binary {
-            writer.write_all(b"PGCOPY\n\xFF\r\n\0\0\0\0\0\0\0\0\0")?;
-            self.data.extend_from_slice(&(-1i16).to_be_bytes());
+            writer.write_all(BINARY_HEADER)?;
+            self.data.extend_from_slice(BINARY_TRAILER);
         }
         // The driver copies each piece, and the server starts on the first while we send the next.
-        for piece in std::mem::take(&mut self.data).chunks(128 * 1024) {
+        for piece in self.take().chunks(128 * 1024) {
             writer.write_all(piece)?;
         }
         writer.finish()?;

@@ -7,12 +7,22 @@ use super::{Readers, share_table};
 use crate::{Connection, Result, params, record};
 
 /// The last thing that a consumer has safely taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(untagged)]
 pub enum Position {
     /// In a capture instance.
     Lsn(Lsn),
     /// In a tracked table.
     Version(i64),
+}
+
+impl std::fmt::Display for Position {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Position::Lsn(lsn) => lsn.fmt(f),
+            Position::Version(version) => write!(f, "version {version}"),
+        }
+    }
 }
 
 record! {
