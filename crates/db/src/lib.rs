@@ -26,7 +26,7 @@ pub use connection::{Connection, Sql};
 pub use engine::{Engine, quote};
 pub use error::{Error, ErrorKind, Result};
 pub use location::Location;
-pub use remote::Remote;
+pub use remote::{Remote, without_password};
 pub use row::{FromRow, FromValue};
 pub use rowtide_model::Value;
 pub use schedule::Schedule;

@@ -97,7 +97,7 @@ impl fmt::Display for Remote {
 }
 
 /// A URL that [`Remote::parse`] has accepted, without its password.
-pub(crate) fn without_password(url: &str) -> String {
+pub fn without_password(url: &str) -> String {
     let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
     let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
     let address = match address.rsplit_once('@') {

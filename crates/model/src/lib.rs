@@ -2,6 +2,7 @@
 
 mod change;
 mod column_type;
+mod json;
 mod lsn;
 mod mask;
 mod name;
@@ -10,6 +11,7 @@ mod value;
 
 pub use change::{Change, Operation};
 pub use column_type::ColumnType;
+pub use json::JsonLines;
 pub use lsn::{Lsn, ParseLsnError};
 pub use mask::UpdateMask;
 pub use name::TableName;

@@ -30,9 +30,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod config;
 pub mod jobs;
 mod lifecycle;
 mod status;
+pub mod syncs;
 pub mod time;
 
 pub use lifecycle::{adopt, uninstall};
@@ -40,5 +42,6 @@ pub use rowtide_capture as capture;
 pub use rowtide_db::state::servers;
 pub use rowtide_db::{Connection, Engine, Error, ErrorKind, Location, Remote, Result, Stop, catalog};
 pub use rowtide_model::{Change, Lsn, Operation, TableName, UpdateMask, Value};
+pub use rowtide_sync as sync;
 pub use rowtide_tracking as tracking;
 pub use status::{Status, status};

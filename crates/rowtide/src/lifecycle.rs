@@ -24,6 +24,7 @@ pub fn adopt(db: &mut Connection, replaces_original: bool) -> Result<bool> {
     db.transaction(|db| {
         if !replaces_original {
             binding::renew_database_id(db)?;
+            crate::sync::adopt(db)?;
         }
         tracking::adopt(db)?;
         binding::rebind(db)
@@ -33,6 +34,7 @@ pub fn adopt(db: &mut Connection, replaces_original: bool) -> Result<bool> {
 
 /// Removes everything that rowtide has put into the database, history included.
 pub fn uninstall(db: &mut Connection) -> Result<()> {
+    crate::sync::uninstall(db)?;
     tracking::uninstall(db)?;
     capture::uninstall(db)?;
     crate::servers::uninstall(db)?;

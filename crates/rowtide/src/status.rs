@@ -11,6 +11,7 @@ pub struct Status {
     pub database: String,
     pub capture: Option<capture::Status>,
     pub tracking: Option<tracking::Overview>,
+    pub syncs: Vec<crate::sync::Status>,
 }
 
 /// Looks, and runs no job.
@@ -19,5 +20,6 @@ pub fn status(db: &mut Connection) -> Result<Status> {
         database: db.location().to_string(),
         capture: capture::status(db)?,
         tracking: tracking::overview(db)?,
+        syncs: crate::sync::list(db)?,
     })
 }

@@ -78,7 +78,7 @@ impl Default for Settings {
 
 impl Settings {
     /// How long history is kept when no consumer needs it, and when one does.
-    pub(crate) fn lifetimes(&self) -> (SignedDuration, SignedDuration) {
+    pub fn lifetimes(&self) -> (SignedDuration, SignedDuration) {
         let least = self.retention.minutes();
         (SignedDuration::from_mins(least), SignedDuration::from_mins(least.max(self.max_wait_minutes.into())))
     }

@@ -58,10 +58,10 @@ pub fn capture_once(db: &mut Connection, stop: &Stop) -> Result<Option<Totals>> 
         }
         let goal = match goal {
             Some(goal) => goal,
-            None => *goal.insert(source::of(db).request_scan(db)?),
+            None => *goal.insert(log_end(db)?),
         };
         for _ in 0..20 {
-            if state::load(db)?.position > goal {
+            if has_scanned(db, goal)? {
                 return Ok(None);
             }
             if stop.is_requested() {
@@ -70,6 +70,16 @@ pub fn capture_once(db: &mut Connection, stop: &Stop) -> Result<Option<Totals>> 
             db.wait(crate::SCANNED, Duration::from_millis(10))?;
         }
     }
+}
+
+/// Marks the log's present end, for [`has_scanned`].
+pub fn log_end(db: &mut Connection) -> Result<Lsn> {
+    source::of(db).request_scan(db)
+}
+
+/// Whether all that had committed at a [`log_end`] is in the change tables.
+pub fn has_scanned(db: &mut Connection, log_end: Lsn) -> Result<bool> {
+    Ok(state::load(db)?.position > log_end)
 }
 
 /// One round, as SQL Server's `sp_cdc_scan`: up to `maxscans` scans of up to `maxtrans` transactions.

@@ -10,7 +10,7 @@ mod settings;
 mod statistics;
 mod turn;
 
-pub use capture::{CatchUp, capture_once, catch_up, scan};
+pub use capture::{CatchUp, capture_once, catch_up, has_scanned, log_end, scan};
 pub use cleanup::{Cleaned, clean_up, clean_up_instance};
 pub use service::{Background, run};
 pub use settings::{

@@ -38,8 +38,13 @@ pub struct Context {
 
 impl Context {
     pub fn location(&self) -> Result<Location> {
+        self.location_or(None)
+    }
+
+    /// The database of the command line, or else that of a configuration file.
+    pub fn location_or(&self, configured: Option<&str>) -> Result<Location> {
         let missing = || Error::invalid("no database was given").fix("add --db URL|FILE, or set ROWTIDE_DB");
-        self.db.as_deref().ok_or_else(missing)?.parse()
+        self.db.as_deref().or(configured).ok_or_else(missing)?.parse()
     }
 
     pub fn connect(&self) -> Result<Connection> {

@@ -6,6 +6,7 @@ use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rowtide::Value;
+pub use rowtide_model::JsonLines;
 
 /// Like `println!`, but a closed pipe is an error and not a panic.
 macro_rules! say {
@@ -65,28 +66,6 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     table.add_rows(rows.into_iter().map(|row| row.into_iter().map(printable)));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
-}
-
-/// Writes rows as flat JSON objects that share their keys.
-pub struct JsonLines(Vec<String>);
-
-impl JsonLines {
-    pub fn new<'a>(columns: impl IntoIterator<Item = &'a str>) -> JsonLines {
-        JsonLines(columns.into_iter().map(|name| format!("{}:", serde_json::Value::from(name))).collect())
-    }
-
-    pub fn write<'a>(
-        &self,
-        out: &mut impl Write,
-        row: impl IntoIterator<Item = &'a Value>,
-    ) -> io::Result<()> {
-        for (place, (key, value)) in self.0.iter().zip(row).enumerate() {
-            out.write_all(if place == 0 { b"{" } else { b"," })?;
-            out.write_all(key.as_bytes())?;
-            value.write_json(out)?;
-        }
-        out.write_all(b"}\n")
-    }
 }
 
 /// Writes one CSV line. As in PostgreSQL's CSV, NULL is empty and empty text is `""`, which CSV

@@ -30,12 +30,15 @@ mod enable;
 mod inspect;
 mod job;
 mod lsn;
+mod manage_syncs;
 mod server;
 mod status;
+mod sync;
 mod track;
 mod tracked_changes;
 mod uninstall;
 mod untrack;
+mod verify;
 
 commands! {
     Demo => demo,
@@ -45,6 +48,8 @@ commands! {
     Track => track,
     Untrack => untrack,
     Changes => changes,
+    Sync => sync,
+    Verify => verify,
     Job => job,
     Cleanup => cleanup,
     Server => server,

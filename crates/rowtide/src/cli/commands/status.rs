@@ -22,6 +22,9 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
         Some(capture) => print_capture(capture)?,
         None => say!("capture: no table is captured")?,
     }
+    if !status.syncs.is_empty() {
+        super::manage_syncs::print(&status.syncs)?;
+    }
     status.tracking.iter().try_for_each(print_tracking)
 }
 

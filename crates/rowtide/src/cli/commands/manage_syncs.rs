@@ -1,0 +1,104 @@
+//! The subcommands of `rowtide sync`.
+
+use jiff::SignedDuration;
+use rowtide::Result;
+use rowtide::sync::{self, Finished, Job, Phase, Status, TableProgress};
+
+use crate::cli::output::{ReportFormat, count, print_json, printable, say, table};
+use crate::cli::{Context, stop_on_signal};
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Show each sync, its lag, and the time left before it loses history
+    List {
+        #[arg(long, default_value = "text")]
+        format: ReportFormat,
+    },
+    /// Stop delivering, until `resume`
+    Pause { name: String },
+    /// Go on after a pause
+    Resume { name: String },
+    /// Have tables copied anew. Rows that the source lacks are removed, whoever wrote them
+    Reload {
+        name: String,
+        /// [default: all]
+        #[arg(value_name = "TABLE")]
+        tables: Vec<String>,
+    },
+    /// End a move: drain, verify, advance the target's sequences, and remove the sync
+    Finish {
+        name: String,
+        /// The target with its password [default: the stored URL]
+        #[arg(long, value_name = "URL|FILE")]
+        to: Option<String>,
+    },
+    /// Remove a sync, or some of its tables. The target keeps its tables
+    Remove {
+        name: String,
+        #[arg(value_name = "TABLE")]
+        tables: Vec<String>,
+    },
+}
+
+pub fn run(action: Action, context: &Context) -> Result<()> {
+    let db = &mut context.connect()?;
+    match action {
+        Action::List { format: ReportFormat::Json } => print_json(&sync::list(db)?),
+        Action::List { .. } => match &sync::list(db)?[..] {
+            [] => say!("There are no syncs."),
+            syncs => print(syncs),
+        },
+        Action::Pause { name } => sync::pause(db, &name).and_then(|()| say!("Paused {name}.")),
+        Action::Resume { name } => sync::resume(db, &name).and_then(|()| say!("Resumed {name}.")),
+        Action::Reload { name, tables } => {
+            sync::reload(db, &name, &tables)?;
+            say!("{name} will reload: now if it is running, and else at its next start.")
+        }
+        Action::Remove { name, tables } => {
+            sync::remove(db, &name, &tables)?;
+            say!("Removed. The target keeps its tables.")
+        }
+        Action::Finish { name, to } => {
+            let job = Job::stored(db, &name, to.as_deref().map(str::parse).transpose()?)?;
+            print_finished(&sync::finish(db, &job, &stop_on_signal()?)?)
+        }
+    }
+}
+
+fn print_finished(finished: &Finished) -> Result<()> {
+    finished.verdicts.iter().try_for_each(super::verify::print_verdict)?;
+    finished.sequences.iter().try_for_each(|sequence| say!("Advanced {}.", printable(sequence)))?;
+    finished.left_behind.iter().try_for_each(|table| say!("Not copied: {}", printable(table.to_string())))?;
+    say!("Finished, and removed the sync. It copied no indexes, defaults, constraints, triggers or grants.")
+}
+
+pub fn print(syncs: &[Status]) -> Result<()> {
+    let row = |sync: &Status| {
+        let left = |seconds: i64| SignedDuration::from_mins(seconds / 60);
+        vec![
+            sync.name.clone(),
+            format!("{:?}", sync.state).to_lowercase(),
+            format!("{} from {}", sync.mode.name(), sync.feed.name()),
+            sync.tables.len().to_string(),
+            sync.lag_seconds.map_or("unknown".into(), |seconds| format!("{seconds:.1} s")),
+            sync.seconds_left.map_or(String::new(), |seconds| format!("{:#}", left(seconds))),
+            sync.target.clone(),
+        ]
+    };
+    say!(
+        "{}",
+        table(&["SYNC", "STATE", "MODE", "TABLES", "LAG", "TIME LEFT", "TARGET"], syncs.iter().map(row))
+    )?;
+    for sync in syncs {
+        for TableProgress { table, phase, rows_copied, .. } in &sync.tables {
+            let verb = if *phase == Phase::Reloading { "reloading" } else { "copying" };
+            if let Some(rows) = rows_copied {
+                say!("{}: {verb} {}, {} so far", sync.name, printable(table), count(*rows as i64, "row"))?;
+            }
+        }
+        sync.problems
+            .iter()
+            .try_for_each(|problem| say!("problem: {}: {}", sync.name, printable(problem)))?;
+    }
+    Ok(())
+}

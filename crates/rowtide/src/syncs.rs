@@ -1,0 +1,56 @@
+//! Running several syncs of one source side by side. An error stops only the sync that has it.
+
+use rowtide_db::Backoff;
+
+use crate::sync::{self, Job, Request, Until};
+use crate::{Error, Location, Result, Stop, jobs};
+
+/// Defines and runs the syncs, with the source's jobs beside them, until all have ended. Returns the
+/// first error; any others are logged.
+pub fn run(source: &Location, requests: &[Request], until: Until, stop: &Stop) -> Result<()> {
+    let _jobs = (until == Until::Stopped).then(|| jobs::Background::start(source.clone()));
+    let outcomes = side_by_side(requests, |request| {
+        let outcome = define(source, request, until, stop).and_then(|job| sync::run(&job, until, stop));
+        outcome.inspect_err(|error| (requests.len() > 1).then(|| log(error)).unwrap_or_default())
+    });
+    outcomes.into_iter().collect()
+}
+
+/// For a service, which runs the source's jobs itself: a sync that an error has stopped starts again
+/// once someone resumes, reloads or changes it.
+pub fn serve(source: &Location, requests: &[Request], stop: &Stop) {
+    side_by_side(requests, |request| {
+        let Ok(job) = define(source, request, Until::Stopped, stop).inspect_err(log) else { return };
+        while sync::run(&job, Until::Stopped, stop).inspect_err(log).is_err() {
+            job.await_change(stop);
+        }
+    });
+}
+
+fn log(error: &Error) {
+    tracing::error!("{}", error.to_string().replace('\n', "; "));
+}
+
+fn side_by_side<T: Send>(requests: &[Request], work: impl Fn(&Request) -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = requests.iter().map(|request| scope.spawn(|| work(request))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+/// A sync that is to keep running waits for a source that is down at its start, too.
+fn define(source: &Location, request: &Request, until: Until, stop: &Stop) -> Result<Job> {
+    let mut backoff = Backoff::default();
+    loop {
+        match source.connect().and_then(|mut db| sync::define(&mut db, request, stop)) {
+            Err(error) if error.is_transient() && until == Until::Stopped && !stop.is_requested() => {
+                tracing::warn!("the sync will try again: {}", error.cause());
+                backoff.pause(stop);
+            }
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! `rowtide sync` and `rowtide verify`, between real databases.
+
+mod drills;
+mod rig;

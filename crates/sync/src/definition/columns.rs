@@ -1,0 +1,112 @@
+//! The tables and columns that a sync knows. Rules hang on these and not on names, so they follow renames.
+
+use rowtide_model::TableName;
+use serde::{Deserialize, Serialize};
+
+use super::Mask;
+use crate::feed::{Source, SourceColumn};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct KnownTable {
+    pub name: TableName,
+    /// Whether the user named it, so that its absence is an error.
+    pub is_named: bool,
+    pub target_name: Option<String>,
+    pub filter: Option<String>,
+    /// Changes with each reload that the user asks for.
+    pub reload: Option<i64>,
+    pub columns: Vec<KnownColumn>,
+    /// See [`Source::origin`].
+    origin: Option<String>,
+    last_id: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct KnownColumn {
+    /// Never used again in this table.
+    pub id: u32,
+    pub name: String,
+    /// Its name when a rule first named it. The same command then still works after a rename.
+    pub named_as: Option<String>,
+    /// Its name when the row filter was written.
+    pub filter_name: Option<String>,
+    pub is_included: bool,
+    pub mask: Mask,
+    pub target_name: Option<String>,
+    source_id: i32,
+}
+
+impl KnownTable {
+    pub fn new(source: &Source) -> KnownTable {
+        let mut table = KnownTable {
+            name: source.name.clone(),
+            is_named: false,
+            target_name: None,
+            filter: None,
+            reload: None,
+            columns: Vec::new(),
+            origin: None,
+            last_id: 0,
+        };
+        table.follow(source, false);
+        table
+    }
+
+    /// Afterwards the columns are the source's, in its order. Returns a notice for each new one that stays out.
+    pub fn follow(&mut self, source: &Source, is_restricted: bool) -> Vec<String> {
+        let before = std::mem::take(&mut self.columns);
+        let has_ids = self.origin.is_some() && self.origin == source.origin;
+        let mut notices = Vec::new();
+        for (place, column) in source.columns.iter().enumerate() {
+            let known = match has_ids {
+                true => before.iter().find(|known| known.source_id == column.id),
+                false => (before.iter().find(|known| {
+                    known.name.eq_ignore_ascii_case(&column.name) && {
+                        known.name == column.name || before.iter().all(|other| other.name != column.name)
+                    }
+                }))
+                .or_else(|| presumed_renamed(&before, &source.columns, place, is_restricted)),
+            };
+            let known = known.cloned().unwrap_or_else(|| {
+                let name = format!("{}.{}", source.name, column.name);
+                notices.extend(
+                    is_restricted
+                        .then(|| format!("the new column {name} stays out until --add-columns names it")),
+                );
+                self.last_id += 1;
+                KnownColumn {
+                    id: self.last_id,
+                    name: String::new(),
+                    named_as: None,
+                    filter_name: None,
+                    is_included: !is_restricted,
+                    mask: Mask::None,
+                    target_name: None,
+                    source_id: 0,
+                }
+            });
+            self.columns.push(KnownColumn { name: column.name.clone(), source_id: column.id, ..known });
+        }
+        self.origin.clone_from(&source.origin);
+        notices
+    }
+
+    pub fn ask_for_reload(&mut self) {
+        // The target may remember the reloads of an earlier sync of this name.
+        self.reload = Some(jiff::Timestamp::now().as_microsecond().max(self.reload.unwrap_or(0) + 1));
+    }
+}
+
+/// With no ids, a new name in the place of one that has gone looks like a rename. It may as well be a
+/// new column, so a restricted sync believes it only where that shows nothing.
+fn presumed_renamed<'a>(
+    before: &'a [KnownColumn],
+    now: &[SourceColumn],
+    place: usize,
+    is_restricted: bool,
+) -> Option<&'a KnownColumn> {
+    let known = before.get(place)?;
+    let has_gone = now.iter().all(|column| !column.name.eq_ignore_ascii_case(&known.name));
+    let is_hidden = !known.is_included || known.mask != Mask::None;
+    (has_gone && (is_hidden || !is_restricted)).then_some(known)
+}

@@ -1,0 +1,140 @@
+//! Running an extraction's queries into the spool.
+
+use std::ops::ControlFlow;
+
+use jiff::Timestamp;
+use rowtide_db::{Connection, FromValue, Result, Value, bulk, quote};
+
+use super::Extraction;
+use crate::definition::{Mask, Mode};
+use crate::feed::{Feed, Position, Reading};
+use crate::rows::{Encoding, Folding, Row, Rows, Spool, Writer};
+use crate::shape::{Form, meta};
+use crate::target::{Action, Place};
+
+/// One table's changes, read but not yet folded.
+pub(crate) struct Changed {
+    rows: Rows,
+    has_old_images: bool,
+}
+
+impl Extraction {
+    /// The changes above `after`, up to and including `to`.
+    pub fn changes(
+        &self,
+        db: &mut Connection,
+        feed: &dyn Feed,
+        (after, to): (Position, Position),
+        spool: &Spool,
+    ) -> Result<Changed> {
+        let is_folded = self.shape.form != Form::Events;
+        // Only its old image shows that a row has left the filter.
+        let wants_old_images = self.mode == Mode::History || self.filter.is_some();
+        let reading = Reading { after, to, columns: &self.inputs(), is_folded, wants_old_images };
+        let changes = feed.changes(db, &self.source, &reading)?;
+        let (operation, mut condition) = (quote(meta::OPERATION), self.condition());
+        let mut lead: Vec<_> =
+            self.shape.columns.iter().filter(|field| field.id == 0).map(|field| quote(&field.name)).collect();
+        let mut outputs: Vec<_> = self.outputs().collect();
+        lead.extend(is_folded.then(|| operation.clone()));
+        if self.filter.is_some() && !changes.has_old_images {
+            // The target may have the row, so it gets a delete, with nothing but the key.
+            for lead in lead.iter_mut().filter(|lead| **lead == operation) {
+                *lead = format!("CASE WHEN {condition} THEN {operation} ELSE 1 END");
+            }
+            for (output, _) in
+                outputs.iter_mut().zip(self.included()).filter(|(_, (at, _))| !self.source.key.contains(at))
+            {
+                *output = format!("CASE WHEN {condition} THEN {output} END");
+            }
+            condition = format!("{operation} <> 2 OR {condition}");
+        }
+        let select = [&lead[..], &outputs].concat().join(", ");
+        let query = format!("SELECT {select} FROM ({}) r WHERE {condition} {}", changes.query, changes.order);
+        let rows = self.read(db, &query, &self.hashed_places(lead.len()), spool)?;
+        Ok(Changed { rows, has_old_images: changes.has_old_images })
+    }
+
+    /// What a target is to do with the changes, if anything. This needs no snapshot.
+    pub fn action(&self, changed: Changed, place: Place, spool: &Spool) -> Result<Option<Action>> {
+        if changed.rows.is_empty() {
+            return Ok(None);
+        }
+        if self.shape.form == Form::Events {
+            return Ok(Some(Action::Append(place, changed.rows)));
+        }
+        let is_exact = place == Place::Table;
+        let keeps_deleted_values = is_exact && self.shape.form == Form::SoftDelete && changed.has_old_images;
+        let folding = Folding { key: &self.shape.key, is_exact, keeps_deleted_values };
+        Ok(Some(Action::Merge(place, folding.fold(&changed.rows, spool)?)))
+    }
+
+    /// The keys, as the target has them, of all rows that changed.
+    pub fn changed_keys(
+        &self,
+        db: &mut Connection,
+        feed: &dyn Feed,
+        after: Position,
+        to: Position,
+    ) -> Result<Rows> {
+        let reading =
+            Reading { after, to, columns: &self.inputs(), is_folded: false, wants_old_images: false };
+        let changes = feed.changes(db, &self.source, &reading)?;
+        let key = &self.source.key;
+        let select = key.iter().map(|&place| self.output(place)).collect::<Vec<_>>().join(", ");
+        let hashed: Vec<_> =
+            (0..key.len()).filter(|&part| self.known[key[part]].mask == Mask::Hash).collect();
+        self.read(db, &format!("SELECT {select} FROM ({}) r", changes.query), &hashed, &Spool::default())
+    }
+
+    /// One event with these first columns and no values.
+    pub fn empty_event(&self, db: &mut Connection, lead: &[String]) -> Result<Rows> {
+        let select = lead.iter().map(String::as_str).chain(self.shape.data().map(|_| "NULL"));
+        let query = format!("SELECT {}", select.collect::<Vec<_>>().join(", "));
+        self.read(db, &query, &[], &Spool::default())
+    }
+
+    pub(super) fn hashed_places(&self, lead: usize) -> Vec<usize> {
+        let places = self.included().enumerate().filter(|(_, (_, known))| known.mask == Mask::Hash);
+        places.map(|(place, _)| lead + place).collect()
+    }
+
+    pub(super) fn read(
+        &self,
+        db: &mut Connection,
+        query: &str,
+        hashed: &[usize],
+        spool: &Spool,
+    ) -> Result<Rows> {
+        let mut writer = Writer::new(spool, self.encoding);
+        let key = || self.mask_key.as_ref().expect("an extraction that hashes has its key");
+        match self.encoding {
+            Encoding::PostgresBinary if hashed.is_empty() => {
+                bulk::read_binary(db, query, |row| writer.row(row))?
+            }
+            Encoding::PostgresBinary => bulk::read_binary(db, query, |row| {
+                let mut fields: Vec<_> = Row::split(row).flat_map(Row::fields).collect();
+                let hashes: Vec<_> =
+                    hashed.iter().map(|&place| fields[place].map(|text| key().hash(text))).collect();
+                hashed
+                    .iter()
+                    .zip(&hashes)
+                    .for_each(|(&place, hash)| fields[place] = hash.as_deref().map(str::as_bytes));
+                writer.fields(fields)
+            })?,
+            Encoding::Values => {
+                let time = self.shape.columns.iter().position(|field| field.name == meta::COMMIT_TIME);
+                db.stream(query, |mut row| {
+                    hashed.iter().for_each(|&place| key().hide(&mut row[place]));
+                    if let Some(time) = time.filter(|_| row.len() == self.shape.columns.len()) {
+                        // PostgreSQL adds +00 to the UTC time.
+                        let text = row[time].to_string().trim_end_matches("+00").to_owned();
+                        row[time] = Timestamp::from_value(text.into()).map_or(Value::Null, Value::Time);
+                    }
+                    writer.values(&row).map(ControlFlow::Continue)
+                })?;
+            }
+        }
+        writer.finish()
+    }
+}

@@ -1,0 +1,241 @@
+//! Deciding what each table needs, at the start and whenever the source or the definition has changed.
+//!
+//! Whatever calls for a load is stored as a debt, in the commit that notes the change. So a crash
+//! cannot lose it.
+
+use std::time::Instant;
+
+use rowtide_db::{Error, ErrorKind, Result};
+use rowtide_model::TableName;
+
+use super::session::{Planned, Session};
+use super::state::{Live, Seen, Stage, TableState};
+use crate::definition::{Definition, OnGap};
+use crate::extract::Extraction;
+use crate::feed::{Outlook, Source};
+use crate::json;
+use crate::registry;
+use crate::shape::Form;
+use crate::status::{Phase, TableProgress};
+use crate::target::{Action, Step, Sweep};
+
+impl Session<'_> {
+    /// Returns false if the sync is paused, removed, or now has another target.
+    pub fn plan(&mut self) -> Result<bool> {
+        self.courier.settle()?;
+        let stamp = self.feed.stamp(&mut self.db)?;
+        let Some(mut sync) = registry::find(&mut self.db, &self.job.name)?.filter(|sync| !sync.is_paused)
+        else {
+            return Ok(false);
+        };
+        if !sync.goes_to(&self.job.target) {
+            return Err(Error::invalid(format!("it has been pointed at {}", sync.definition.url))
+                .fix("start it again with that target"));
+        }
+        let held = |name: &TableName| {
+            let state = self.states.get(&name.to_string())?;
+            Some((state.seen.source_id, state.needs(self.position)?))
+        };
+        let sources = self.feed.sources(&mut self.db, &|name| sync.definition.wants(name), &held)?;
+        let before = json::write(&sync.definition);
+        sync.definition.follow(&sources).into_iter().for_each(|notice| self.notice(notice));
+        if json::write(&sync.definition) != before {
+            sync = registry::update(&mut self.db, &sync.name, |_, definition| {
+                Ok(drop(definition.follow(&sources)))
+            })?;
+        }
+        (self.tables, self.missing, self.revision) = (Vec::new(), Vec::new(), sync.revision);
+        self.plan_tables(&sync.definition, sources)?;
+        self.begin_loads()?;
+        self.stamp = Some(stamp);
+        Ok(true)
+    }
+
+    fn plan_tables(&mut self, definition: &Definition, sources: Vec<Source>) -> Result<()> {
+        for (key, _) in
+            definition.tables.iter().filter(|(_, known)| sources.iter().all(|it| it.name != known.name))
+        {
+            self.miss(definition, key, &format!("it has no {} feed, or is gone", definition.feed.name()));
+        }
+        for source in sources {
+            let key = source.name.to_string();
+            if definition.tables.contains_key(&key) {
+                self.plan_table(definition, key, source)?;
+            }
+        }
+        // A table that drops out falls behind, so it needs a load if it comes back.
+        for (key, state) in &mut self.states {
+            if self.tables.iter().all(|table| table.key != *key) {
+                state.stall(self.position);
+                state.load = None;
+            }
+        }
+        Ok(())
+    }
+
+    fn miss(&mut self, definition: &Definition, key: &str, cause: &str) {
+        self.notice(format!("{key} is not synced at present: {cause}"));
+        let (table, note) = (key.into(), Some(cause.into()));
+        let progress = TableProgress {
+            table,
+            source_id: 0,
+            phase: Phase::Missing,
+            position: None,
+            rows_copied: None,
+            note,
+        };
+        self.missing.push((progress, definition.tables[key].is_named));
+    }
+
+    fn notice(&mut self, notice: String) {
+        if !self.notices.contains(&notice) {
+            tracing::warn!("{notice}");
+            self.notices.push(notice);
+        }
+    }
+
+    fn plan_table(&mut self, definition: &Definition, key: String, source: Source) -> Result<()> {
+        let mut extraction = Extraction::new(&mut self.db, definition, source, self.nature)?;
+        extraction.prepare(Default::default(), self.job.mask_key.as_ref())?;
+        let (source, shape) = (&extraction.source, extraction.shape.clone());
+        let seen = Seen {
+            source_id: source.id,
+            lineage: source.lineage.clone(),
+            column_ids: extraction.column_ids(),
+            rewrite_marks: source.rewrite_marks.clone(),
+            recipe: extraction.recipe(),
+            key_fingerprint: extraction.key_fingerprint(),
+            reload: definition.tables[&key].reload,
+        };
+        let stored = self
+            .states
+            .get(&key)
+            .filter(|old| (&old.shape.name, old.shape.form) == (&shape.name, shape.form));
+        let mut state = stored.cloned().unwrap_or_else(|| TableState {
+            shape: shape.clone(),
+            live: Live::Absent,
+            load: None,
+            owed: None,
+            filled: None,
+            seen: Seen { reload: None, ..seen.clone() },
+        });
+        self.note_changes(&mut state, &extraction, seen, definition.on_gap)?;
+        let mut planned = Planned {
+            key,
+            extraction,
+            live_horizon: None,
+            load_horizon: None,
+            chunker: Default::default(),
+            cursor: None,
+            announced: Instant::now(),
+        };
+        if let Some(cause) = self.look_ahead(&mut state, &mut planned, definition.on_gap)? {
+            self.miss(definition, &planned.key, &cause);
+            return Ok(());
+        }
+        let old_shape = std::mem::replace(&mut state.shape, shape.clone());
+        if old_shape != shape {
+            self.states.insert(planned.key.clone(), state.clone());
+            self.send_with_states(vec![Step { shape: shape.clone(), action: Action::Reshape(old_shape) }])?;
+        }
+        let inspection = self.courier.settle()?.inspect(&shape)?;
+        planned.extraction.prepare(inspection.encoding, self.job.mask_key.as_ref())?;
+        if !inspection.has_table && state.live != Live::Absent {
+            (state.live, state.load, planned.live_horizon) = (Live::Absent, None, None);
+        }
+        if !inspection.has_load
+            || state.load.as_ref().is_some_and(|load| load.stage == Stage::CopyingUnresumably)
+        {
+            state.load = None;
+        }
+        self.states.insert(planned.key.clone(), state);
+        self.tables.push(planned);
+        Ok(())
+    }
+
+    /// Finds the debts that follow from a new definition or new columns.
+    fn note_changes(
+        &mut self,
+        state: &mut TableState,
+        extraction: &Extraction,
+        seen: Seen,
+        on_gap: OnGap,
+    ) -> Result<()> {
+        let (old, shape) = (std::mem::replace(&mut state.seen, seen.clone()), &extraction.shape);
+        if seen.reload.is_some() && seen.reload != old.reload {
+            state.owe(Sweep::Everything);
+        } else if old.key_fingerprint.zip(seen.key_fingerprint).is_some_and(|(old, new)| old != new) {
+            return Err(Error::invalid(format!("{} was hashed with another key", shape.source)).fix(
+                format!("set the old key again, or hash anew with `rowtide sync reload {}`", self.job.name),
+            ));
+        }
+        if old.lineage != seen.lineage && state.live != Live::Absent {
+            self.fall_behind(state, "another table or feed has taken its place", on_gap)?;
+        }
+        let is_rewritten = old.rewrite_marks.iter().zip(&seen.rewrite_marks).all(|(old, new)| old != new);
+        if old.recipe != seen.recipe || is_rewritten || old.lineage != seen.lineage {
+            state.owe(Sweep::OwnRows);
+        }
+        // The feed tells of a column's values only if it saw the column being added.
+        let is_unfilled = |id: u32| {
+            old.column_ids.contains(&id) || old.source_id != seen.source_id || extraction.may_hide_values(id)
+        };
+        if shape.data().any(|field| state.shape.field(field.id).is_none() && is_unfilled(field.id)) {
+            state.owe(Sweep::Nothing);
+        }
+        if state.shape != *shape {
+            state.load = None;
+        }
+        Ok(())
+    }
+
+    /// Finds the debts that follow from the feed. Returns why the table has no feed, if it has none.
+    fn look_ahead(
+        &mut self,
+        state: &mut TableState,
+        planned: &mut Planned,
+        on_gap: OnGap,
+    ) -> Result<Option<String>> {
+        let source = &planned.extraction.source;
+        if let Some(load) = &state.load {
+            // A history's load keeps each change as it was, and is refilled afterwards.
+            let filled = if state.shape.form == Form::Events {
+                self.feed.head(&mut self.db)?.max(load.start)
+            } else {
+                load.start
+            };
+            match self.feed.outlook(&mut self.db, source, load.position, filled)? {
+                Outlook::Clear { horizon } => planned.load_horizon = horizon,
+                Outlook::Refill(sweep) => state.owe(sweep),
+                Outlook::Gap(_) | Outlook::Missing(_) => state.load = None,
+            }
+        }
+        let follows = self.position.filter(|_| state.live == Live::Following);
+        let from = follows.map_or_else(|| self.feed.head(&mut self.db), Ok)?;
+        match self.feed.outlook(&mut self.db, source, from, state.filled.unwrap_or(from))? {
+            Outlook::Missing(cause) => return Ok(Some(cause)),
+            _ if follows.is_none() => {}
+            Outlook::Clear { horizon } => planned.live_horizon = horizon,
+            Outlook::Refill(sweep) => state.owe(sweep),
+            Outlook::Gap(cause) => self.fall_behind(state, &cause, on_gap)?,
+        }
+        if matches!(state.live, Live::Stalled(_)) && state.owed.is_none() {
+            self.fall_behind(state, "it was not synced for a while", on_gap)?;
+        }
+        Ok(None)
+    }
+
+    fn fall_behind(&mut self, state: &mut TableState, cause: &str, on_gap: OnGap) -> Result<()> {
+        let table = &state.shape.source;
+        if on_gap == OnGap::Stop && state.owed != Some(Sweep::Everything) {
+            return Err(Error::new(ErrorKind::Gap, format!("{table} has a gap: {cause}")).fix(format!(
+                "run `rowtide sync reload {} {table}`, and then the sync again",
+                self.job.name
+            )));
+        }
+        tracing::warn!("{table} has a gap, and will be reloaded: {cause}");
+        state.stall(self.position);
+        state.owe(Sweep::OwnRows);
+        Ok(())
+    }
+}

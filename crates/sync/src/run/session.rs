@@ -1,0 +1,298 @@
+//! One claim on the target, and the rounds that follow it until something fails or changes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rowtide_db::state::binding;
+use rowtide_db::{Connection, Error, ErrorKind, Result, Stop, Value};
+
+use super::Job;
+use super::courier::Courier;
+use super::keeper::Keeper;
+use super::state::{self, Live, States, TableState};
+use crate::definition::{Definition, Mode};
+use crate::extract::{Chunker, Cursor, Extraction};
+use crate::feed::{self, Feed, Position};
+use crate::json;
+use crate::rows::Spool;
+use crate::status::{Phase, Progress, TableProgress};
+use crate::target::{Checkpoint, Claimant, Nature, Place, Step};
+
+const IDLE_WAIT: Duration = Duration::from_millis(200);
+/// A position that moves with no change for this sync is saved only this often.
+const SAVE_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) struct Session<'a> {
+    pub job: Job,
+    pub keeper: &'a Keeper,
+    pub stop: &'a Stop,
+    pub db: Connection,
+    pub feed: Box<dyn Feed>,
+    pub courier: Courier,
+    pub nature: Nature,
+    pub mode: Mode,
+
+    /// The checkpoint, as it will be once the courier has delivered.
+    pub position: Option<Position>,
+    pub states: States,
+    stored_states: Option<Arc<str>>,
+    saved: (Option<Position>, Instant),
+
+    /// The plan, which holds while the stamp and the revision do.
+    pub tables: Vec<Planned>,
+    pub missing: Vec<(TableProgress, bool)>,
+    pub stamp: Option<Vec<Vec<Value>>>,
+    pub revision: i64,
+    pub notices: Vec<String>,
+}
+
+pub(super) struct Planned {
+    pub key: String,
+    pub extraction: Extraction,
+    pub live_horizon: Option<Position>,
+    pub load_horizon: Option<Position>,
+    pub chunker: Chunker,
+    /// In place of the stored one, where that would show a hashed key.
+    pub cursor: Option<Cursor>,
+    pub announced: Instant,
+}
+
+/// One table's changes on their way to one place.
+#[derive(Clone, Copy)]
+pub(super) struct Lane {
+    pub table: usize,
+    pub place: Place,
+    pub from: Position,
+}
+
+/// What a round read.
+pub(super) struct Round {
+    pub to: Position,
+    pub steps: Vec<Step>,
+    /// Whether there is more to read at once.
+    pub has_more: bool,
+    /// Whether the followers came along.
+    pub is_joined: bool,
+}
+
+impl<'a> Session<'a> {
+    pub fn open(
+        job: &mut Job,
+        definition: &Definition,
+        keeper: &'a Keeper,
+        stop: &'a Stop,
+    ) -> Result<Session<'a>> {
+        let mut db = job.source.connect()?;
+        // Ranges of an index are best read in its order, whatever the statistics say.
+        db.batch(db.engine().pick("SET enable_bitmapscan = off; SET random_page_cost = 1.1", ""))?;
+        let mut target = job.target.open(&job.state)?;
+        let source_id = binding::database_id(&mut db)?;
+        let checkpoint = target.claim(&Claimant {
+            sync: job.name.clone(),
+            source_id,
+            replaces_source: job.replaces_source,
+        })?;
+        job.replaces_source = false;
+        Ok(Session {
+            job: job.clone(),
+            keeper,
+            stop,
+            db,
+            feed: feed::open(definition.feed),
+            nature: target.nature(),
+            courier: Courier::new(target, keeper.outbox.clone()),
+            mode: definition.mode,
+            position: checkpoint.position,
+            states: state::read(&checkpoint)?,
+            stored_states: None,
+            saved: (checkpoint.position, Instant::now()),
+            tables: Vec::new(),
+            missing: Vec::new(),
+            stamp: None,
+            revision: 0,
+            notices: Vec::new(),
+        })
+    }
+
+    /// Returns whether the goal is reached. If not, the sync is paused, removed or asked to stop.
+    pub fn run(&mut self, goal: Option<Position>) -> Result<bool> {
+        while !self.stop.is_requested() && !self.keeper.has_failed() {
+            if (self.stamp.is_none() || self.keeper.revision() > self.revision) && !self.plan()? {
+                break;
+            }
+            let has_more = match self.step() {
+                // What a stale plan reads may be gone.
+                Err(_) if !self.courier.has_failed() && self.is_stale().unwrap_or(false) => true,
+                outcome => outcome?,
+            };
+            if self.stamp.is_none() || has_more && !self.has_reached(goal) {
+                continue;
+            }
+            self.courier.settle()?;
+            if self.has_reached(goal) {
+                return self.close().and_then(|()| self.require_named_tables()).map(|()| true);
+            }
+            if goal.is_some() && self.feed.present(&mut self.db, self.stop)?.is_none() && self.awaits_feed() {
+                return Err(Error::invalid(
+                    "its copy is made, but counts only once capture has caught up with it",
+                )
+                .fix("run `rowtide capture --once` or `rowtide job start`, and then the sync again"));
+            }
+            self.feed.wait(&mut self.db, IDLE_WAIT)?;
+        }
+        self.close().map(|()| false)
+    }
+
+    fn has_reached(&self, goal: Option<Position>) -> bool {
+        let is_there = |goal| self.followers().is_empty() || self.position >= Some(goal);
+        goal.is_some_and(is_there) && self.loads().is_empty()
+    }
+
+    fn close(&mut self) -> Result<()> {
+        if self.saved.0 != self.position {
+            self.send(Vec::new())?;
+        }
+        self.courier.settle().map(drop)
+    }
+
+    fn require_named_tables(&self) -> Result<()> {
+        let Some((table, _)) = self.missing.iter().find(|(_, is_named)| *is_named) else { return Ok(()) };
+        let (name, cause) = (&table.table, table.note.as_deref().unwrap_or_default());
+        Err(Error::new(ErrorKind::Gap, format!("{name} cannot be synced: {cause}"))
+            .fix(format!("run the sync with --enable, or `rowtide sync remove {} {name}`", self.job.name)))
+    }
+
+    /// Returns whether there is more to do at once.
+    fn step(&mut self) -> Result<bool> {
+        let is_loading = self.load()?;
+        Ok(self.stamp.is_some() && self.follow()? || is_loading)
+    }
+
+    /// While a table waits for its load, the others wait with it: else the target would show half of
+    /// each transaction.
+    fn is_held(&self) -> bool {
+        let is_waiting = |state: &TableState| matches!(state.live, Live::Stalled(_)) && state.load.is_some();
+        self.nature == Nature::Tables && self.states.values().any(is_waiting) && self.live_horizon().is_none()
+    }
+
+    fn follow(&mut self) -> Result<bool> {
+        let (lanes, horizon) = (self.followers(), self.live_horizon());
+        if lanes.is_empty() || self.is_held() || Some(self.feed.head(&mut self.db)?) <= self.position {
+            if self.saved.0 != self.position && self.saved.1.elapsed() >= SAVE_EVERY {
+                self.send(Vec::new())?;
+            }
+            return self.is_stale();
+        }
+        let Some(round) = self.read(&lanes, horizon, &[], |_| false)? else { return Ok(true) };
+        self.position = Some(round.to);
+        if horizon == self.position {
+            self.stamp = None;
+        }
+        if !round.steps.is_empty() || self.saved.1.elapsed() >= SAVE_EVERY {
+            self.send(round.steps)?;
+        }
+        Ok(round.has_more)
+    }
+
+    /// Drops the plan if the source has changed.
+    pub fn is_stale(&mut self) -> Result<bool> {
+        let stamp = self.feed.stamp(&mut self.db)?;
+        self.stamp.take_if(|planned| *planned != stamp);
+        Ok(self.stamp.is_none())
+    }
+
+    /// Reads one batch of `lanes`, and of `others` too if they are to `join` at its end. `None` if the
+    /// plan is stale.
+    pub fn read(
+        &mut self,
+        lanes: &[Lane],
+        horizon: Option<Position>,
+        others: &[Lane],
+        join: impl Fn(Position) -> bool,
+    ) -> Result<Option<Round>> {
+        let (tables, feed, planned) = (&self.tables, &mut self.feed, &self.stamp);
+        let source = |lane: &Lane| &tables[lane.table].extraction.source;
+        let spool = Spool::default();
+        let outcome = self.db.snapshot(|db| {
+            let head = feed.pin(db, &lanes.iter().chain(others).map(source).collect::<Vec<_>>())?;
+            if Some(feed.stamp(db)?) != *planned {
+                return Ok(None);
+            }
+            let starts: Vec<_> = lanes.iter().map(|lane| (source(lane), lane.from)).collect();
+            let window = feed.window(db, &starts, horizon.map_or(head, |horizon| horizon.min(head)))?;
+            let (to, is_joined) = (window.to, join(window.to));
+            let changed = lanes.iter().zip(window.has_changes).filter_map(|(lane, has)| has.then_some(lane));
+            let mut read = Vec::new();
+            for lane in changed.chain(others.iter().filter(|lane| is_joined && lane.from < to)) {
+                read.push((
+                    *lane,
+                    tables[lane.table].extraction.changes(db, &**feed, (lane.from, to), &spool)?,
+                ));
+            }
+            Ok(Some((Round { to, steps: Vec::new(), has_more: to < head, is_joined }, read)))
+        })?;
+        let Some((mut round, read)) = outcome else {
+            self.stamp = None;
+            return Ok(None);
+        };
+        let spool = Spool::default();
+        for (lane, changed) in read {
+            let extraction = &tables[lane.table].extraction;
+            let action = extraction.action(changed, lane.place, &spool)?;
+            round.steps.extend(action.map(|action| Step { shape: extraction.shape.clone(), action }));
+        }
+        Ok(Some(round))
+    }
+
+    pub fn state(&self, table: usize) -> &TableState {
+        &self.states[&self.tables[table].key]
+    }
+
+    pub fn state_mut(&mut self, table: usize) -> &mut TableState {
+        self.stored_states = None;
+        self.states.get_mut(&self.tables[table].key).expect("a planned table has a state")
+    }
+
+    pub fn followers(&self) -> Vec<Lane> {
+        let following = (0..self.tables.len()).filter(|&table| self.state(table).live == Live::Following);
+        following
+            .filter_map(|table| Some(Lane { table, place: Place::Table, from: self.position? }))
+            .collect()
+    }
+
+    pub fn live_horizon(&self) -> Option<Position> {
+        self.tables.iter().filter_map(|table| table.live_horizon).min()
+    }
+
+    /// Sends the steps with states that have changed in any way.
+    pub fn send_with_states(&mut self, steps: Vec<Step>) -> Result<()> {
+        self.stored_states = None;
+        self.send(steps)
+    }
+
+    pub fn send(&mut self, steps: Vec<Step>) -> Result<()> {
+        let tables = self.stored_states.get_or_insert_with(|| json::write(&self.states).into()).clone();
+        self.saved = (self.position, Instant::now());
+        self.courier.send(steps, Checkpoint { position: self.position, tables }, self.progress())
+    }
+
+    fn progress(&self) -> Progress {
+        let table = |planned: &Planned| {
+            let state = &self.states[&planned.key];
+            TableProgress {
+                table: planned.key.clone(),
+                source_id: planned.extraction.source.id,
+                phase: match (&state.load, state.live) {
+                    (None, _) => Phase::Following,
+                    (Some(_), Live::Absent) => Phase::Copying,
+                    (Some(_), _) => Phase::Reloading,
+                },
+                position: state.needs(self.position),
+                rows_copied: state.load.as_ref().map(|load| load.rows),
+                note: None,
+            }
+        };
+        let tables = self.tables.iter().map(table).chain(self.missing.iter().map(|(table, _)| table.clone()));
+        Progress { revision: self.revision, tables: tables.collect() }
+    }
+}

@@ -1,0 +1,129 @@
+//! What `--to` names.
+
+use std::fmt;
+use std::fs::File;
+use std::io::BufWriter;
+use std::str::FromStr;
+
+use rowtide_db::{Error, Location, Result, without_password};
+use rowtide_model::TableName;
+
+use super::database::Database;
+use super::json_lines::JsonLines;
+use super::{Checkpoints, Nature, Target};
+
+/// Where a target is. It prints without its password.
+#[derive(Clone, Debug)]
+pub struct Address {
+    kind: Kind,
+    /// Reaches the target again, given a password from elsewhere.
+    url: String,
+}
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Database(Location),
+    StandardOutput,
+}
+
+impl Address {
+    pub fn nature(&self) -> Nature {
+        match self.kind {
+            Kind::Database(_) => Nature::Tables,
+            Kind::StandardOutput => Nature::Stream,
+        }
+    }
+
+    /// Opens the target. One that cannot keep its own checkpoint keeps it in `state`.
+    pub fn open(&self, state: &Location) -> Result<Box<dyn Target>> {
+        Ok(match &self.kind {
+            Kind::Database(location) => {
+                if let Location::Sqlite(path) = location
+                    && !path.exists()
+                {
+                    File::options().create(true).append(true).open(path).map_err(|error| {
+                        Error::invalid(format!("cannot create {}: {error}", path.display()))
+                            .fix("name a file in a folder that exists and that you may write")
+                    })?;
+                    // Readers and the sync then never wait for each other.
+                    location.connect()?.batch("PRAGMA journal_mode = WAL")?;
+                }
+                Box::new(Database::open(location)?)
+            }
+            Kind::StandardOutput => {
+                let output = BufWriter::with_capacity(64 * 1024, std::io::stdout());
+                Box::new(JsonLines::new(output, Checkpoints::open(state.connect()?)?))
+            }
+        })
+    }
+
+    /// The database, if the target is one.
+    pub fn location(&self) -> Option<&Location> {
+        match &self.kind {
+            Kind::Database(location) => Some(location),
+            Kind::StandardOutput => None,
+        }
+    }
+
+    /// The database, unless it is a file that has yet to be made.
+    pub(crate) fn existing_database(&self) -> Option<&Location> {
+        self.location().filter(|location| !matches!(location, Location::Sqlite(path) if !path.exists()))
+    }
+
+    /// Whether the target takes two names for one table.
+    pub(crate) fn confuses(&self, a: &TableName, b: &TableName) -> bool {
+        a == b
+            || matches!(self.location(), Some(Location::Sqlite(_))) && a.table.eq_ignore_ascii_case(&b.table)
+    }
+
+    /// The URL as it was given, less any password.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Whether both name one target, whoever logs in and how.
+    pub(crate) fn is_same(&self, other: &Address) -> bool {
+        let place = |address: &Address| address.to_string().rsplit('@').next().map(str::to_owned);
+        place(self) == place(other)
+    }
+
+    /// A word to name a sync by.
+    pub(crate) fn label(&self) -> String {
+        match &self.kind {
+            Kind::Database(Location::Sqlite(path)) => {
+                path.file_stem().unwrap_or_default().display().to_string()
+            }
+            Kind::Database(server) => server.to_string().rsplit('/').next().unwrap_or_default().to_owned(),
+            Kind::StandardOutput => "stdout".into(),
+        }
+    }
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Address> {
+        let text = text.trim();
+        if text == "-" {
+            return Ok(Address { kind: Kind::StandardOutput, url: text.into() });
+        }
+        let location = text.parse().map_err(|error: Error| error.context("the target"))?;
+        let (location, url) = match location {
+            Location::Sqlite(path) => {
+                let path = std::path::absolute(path)?;
+                (Location::Sqlite(path.clone()), format!("sqlite://{}", path.display()))
+            }
+            server => (server, without_password(text)),
+        };
+        Ok(Address { kind: Kind::Database(location), url })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Kind::Database(location) => location.fmt(f),
+            Kind::StandardOutput => f.write_str("standard output"),
+        }
+    }
+}

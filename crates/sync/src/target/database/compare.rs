@@ -1,0 +1,143 @@
+//! Comparing a table with the source's rows.
+//!
+//! Each range of the source is staged in the target's own types and joined there. So the two engines
+//! need not agree on the order of keys, or on how a value prints.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use rowtide_db::{Connection, Error, Result, Value, quote};
+
+use super::merge::is_missing_from;
+use super::staging::{self, Staging};
+use super::table::Table;
+use super::{history, list};
+use crate::rows::{Encoding, Rows};
+use crate::shape::{Form, Shape, meta};
+use crate::target::Place;
+
+/// How a row of the target is wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    Missing,
+    /// The source has no such row.
+    Extra,
+    /// These columns differ.
+    Values(Vec<String>),
+}
+
+pub(crate) struct Comparison<'a> {
+    db: &'a mut Connection,
+    table: Table,
+    staging: Staging,
+    /// The places of the columns that come from the source.
+    data: Vec<usize>,
+    /// The rows that count as the table's present content.
+    current: String,
+    /// Every key so far, with its flaw if it has one.
+    seen: String,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn begin(db: &'a mut Connection, shape: &Arc<Shape>) -> Result<Comparison<'a>> {
+        let table = Table::resolve(db, shape)?;
+        if !table.exists {
+            return Err(Error::invalid(format!("the target has no table {}", table.name))
+                .fix("let the sync finish its first copy"));
+        }
+        let (whole, key) = (table.sql(Place::Table), list("", table.key()));
+        let index = |name: &str| {
+            let name = name.split_once('.').map_or(name, |(_, bare)| bare);
+            format!("CREATE INDEX {name}_key ON {name} ({key})")
+        };
+        let current = match shape.form {
+            Form::Mirror => whole.to_owned(),
+            Form::SoftDelete => format!("(SELECT * FROM {whole} WHERE {} IS NULL)", quote(meta::DELETED_AT)),
+            Form::Events => {
+                let (name, view) = (staging::name(&table, "current"), history::view_name(&table.name));
+                let rows = format!(
+                    "AS SELECT * FROM {} WHERE {} IS NULL",
+                    table.engine.table(&view),
+                    quote(meta::VALID_TO)
+                );
+                db.batch(&format!("{}; {}", staging::recreate(&name, &rows), index(&name)))?;
+                name
+            }
+        };
+        let seen = staging::name(&table, "seen");
+        let columns = format!(r#"({}, "__$flaw" text)"#, table.definitions(&shape.key).join(", "));
+        db.batch(&format!("{}; {}", staging::recreate(&seen, &columns), index(&seen)))?;
+        let data = table.all_places().into_iter().filter(|&place| shape.columns[place].id != 0).collect();
+        Ok(Comparison { db, table, staging: Staging::default(), data, current, seen })
+    }
+
+    pub fn encoding(&self) -> Encoding {
+        self.table.encoding()
+    }
+
+    /// Compares one range of the source's rows, which have the data columns alone.
+    pub fn add(&mut self, rows: &Rows) -> Result<()> {
+        let staged = self.stage("rows", &self.data.clone(), rows)?;
+        let table_key = self.table.key();
+        let table = &self.table;
+        let sign = |&place: &usize| {
+            format!("CASE WHEN {} THEN '1' ELSE '0' END", table.differs(&table.columns[place].name))
+        };
+        let signs = self.data.iter().map(sign).collect::<Vec<_>>().join(" || ");
+        self.db.batch(&format!(
+            "INSERT INTO {} SELECT {}, CASE WHEN t.{} IS NULL THEN 'missing' ELSE nullif({signs}, '{}') END
+             FROM {staged} s LEFT JOIN {} t ON {}",
+            self.seen,
+            list("s.", table.key()),
+            quote(table_key[0]),
+            "0".repeat(self.data.len()),
+            self.current,
+            table.same_key("t", "s"),
+        ))
+    }
+
+    /// After the last range: finds the rows that only the target has.
+    pub fn end_ranges(&mut self) -> Result<()> {
+        let (seen, key) = (&self.seen, list("t.", self.table.key()));
+        let is_extra = is_missing_from(&self.table, seen);
+        self.db.batch(&format!(
+            "INSERT INTO {seen} SELECT {key}, 'extra' FROM {} t WHERE {is_extra}",
+            self.current
+        ))
+    }
+
+    /// Lets off rows with these keys, and returns how many had a flaw.
+    pub fn excuse(&mut self, keys: &Rows) -> Result<u64> {
+        let staged = self.stage("keys", &self.table.shape.key.clone(), keys)?;
+        let (seen, key) = (&self.seen, list("", self.table.key()));
+        let excuse = format!(
+            r#"DELETE FROM {seen} WHERE "__$flaw" IS NOT NULL AND ({key}) IN (SELECT * FROM {staged})"#
+        );
+        self.db.execute(&excuse, &[])
+    }
+
+    /// Visits each wrong row's key, in order.
+    pub fn flaws(&mut self, mut visit: impl FnMut(Vec<Value>, Flaw) -> Result<()>) -> Result<()> {
+        let key = list("", self.table.key());
+        let query = format!(r#"SELECT * FROM {} WHERE "__$flaw" IS NOT NULL ORDER BY {key}"#, self.seen);
+        self.db.stream(&query, |mut key| {
+            let flaw = match key.pop().unwrap_or_default().to_string().as_str() {
+                "missing" => Flaw::Missing,
+                "extra" => Flaw::Extra,
+                signs => {
+                    let differing = self.data.iter().zip(signs.chars()).filter(|(_, sign)| *sign == '1');
+                    Flaw::Values(
+                        differing.map(|(&place, _)| self.table.columns[place].name.clone()).collect(),
+                    )
+                }
+            };
+            visit(key, flaw).map(ControlFlow::Continue)
+        })
+    }
+
+    /// SQLite is slow to insert outside a transaction. One that writes only temporary tables takes
+    /// no write lock.
+    fn stage(&mut self, purpose: &str, places: &[usize], rows: &Rows) -> Result<String> {
+        self.db.snapshot(|db| self.staging.fill(db, &self.table, purpose, places, &[rows]))
+    }
+}

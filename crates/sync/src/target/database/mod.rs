@@ -1,0 +1,209 @@
+//! Tables in PostgreSQL or SQLite. Data and checkpoint commit together, so each change applies once.
+
+mod blame;
+pub(crate) mod compare;
+mod history;
+mod ledger;
+mod loads;
+mod merge;
+mod reshape;
+mod staging;
+mod table;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rowtide_db::state::binding::{self, Standing};
+use rowtide_db::{Connection, Engine, Error, Location, Result, quote};
+use rowtide_model::TableName;
+
+pub(super) use self::loads::drop_loads;
+use self::merge::{Care, Merge};
+use self::staging::Staging;
+use self::table::Table;
+pub(crate) use self::table::place;
+use super::checkpoints::{self, Claim};
+use super::{Action, Checkpoint, Claimant, Inspection, Nature, Place, Step, Target};
+use crate::shape::Shape;
+
+const UNIQUE_VIOLATION: &str = "23505";
+
+pub(crate) struct Database {
+    db: Connection,
+    claim: Option<Claim>,
+    /// Whether this is the source itself.
+    is_source: bool,
+    tables: HashMap<TableName, Arc<Table>>,
+    staging: Staging,
+}
+
+impl Database {
+    pub fn open(location: &Location) -> Result<Database> {
+        let mut db = location.connect()?;
+        match db.engine() {
+            // The tables' own triggers and types expect the role's usual search path.
+            Engine::Postgres => {
+                let path: String =
+                    db.postgres().search_path().iter().map(|name| quote(name) + ", ").collect();
+                db.batch(&format!(
+                    "SET search_path = pg_catalog, {path} pg_temp; SET row_security = off; SET random_page_cost = 1.1"
+                ))?;
+            }
+            // As in SQLite's own default. Each commit is a state that the source was in.
+            Engine::Sqlite => db.batch("PRAGMA foreign_keys = OFF; PRAGMA cache_size = -16000")?,
+        }
+        Ok(Database {
+            db,
+            claim: None,
+            is_source: false,
+            tables: HashMap::new(),
+            staging: Staging::default(),
+        })
+    }
+
+    pub fn connection(&mut self) -> &mut Connection {
+        &mut self.db
+    }
+
+    fn try_commit(&mut self, steps: &[Step], checkpoint: &Checkpoint, care: Care) -> Result<()> {
+        let claim = self.claim.as_mut().expect("a target is claimed before its first commit");
+        let (tables, staging) = (&mut self.tables, &mut self.staging);
+        let outcome = self.db.transaction(|db| {
+            claim.save(db, checkpoint)?;
+            Commit { db, sync: &claim.sync, tables, staging, care }.run(steps)
+        });
+        match outcome {
+            Ok(()) => claim.confirm(checkpoint),
+            Err(_) => (self.tables, self.staging) = Default::default(),
+        }
+        outcome
+    }
+}
+
+impl Target for Database {
+    fn nature(&self) -> Nature {
+        Nature::Tables
+    }
+
+    fn claim(&mut self, claimant: &Claimant) -> Result<Checkpoint> {
+        let db = &mut self.db;
+        if !checkpoints::FORMAT.open(db)? {
+            checkpoints::FORMAT.install(db).map_err(|error| error.context("the target"))?;
+        }
+        rowtide_db::state::require_administrator(db).map_err(|error| error.context("in the target"))?;
+        self.is_source =
+            binding::database_id(db)? == claimant.source_id && binding::standing(db)? == Standing::Original;
+        let (claim, checkpoint) = Claim::take(db, claimant)?;
+        self.claim = Some(claim);
+        Ok(checkpoint)
+    }
+
+    fn inspect(&mut self, shape: &Arc<Shape>) -> Result<Inspection> {
+        let table = Table::resolve(&mut self.db, shape)?;
+        if self.is_source && self.db.engine().same_name(&table.name.to_string(), &shape.source.to_string()) {
+            return Err(Error::invalid(format!("{} would be synced onto itself", shape.source))
+                .fix("give another --to, --schema or --rename"));
+        }
+        self.tables.remove(&shape.name);
+        self.staging.forget(&table);
+        Ok(Inspection { encoding: table.encoding(), has_table: table.exists, has_load: table.has_load })
+    }
+
+    fn commit(&mut self, steps: &[Step], checkpoint: &Checkpoint) -> Result<()> {
+        let mut care = Care::Hasty;
+        loop {
+            let Err(error) = self.try_commit(steps, checkpoint, care) else { return Ok(()) };
+            match care.more() {
+                Some(more) if error.sql_state() == Some(UNIQUE_VIOLATION) => care = more,
+                _ => return Err(blame::explain(&mut self.db, steps, error)),
+            }
+        }
+    }
+}
+
+/// The work of one transaction.
+struct Commit<'a> {
+    db: &'a mut Connection,
+    sync: &'a str,
+    tables: &'a mut HashMap<TableName, Arc<Table>>,
+    staging: &'a mut Staging,
+    care: Care,
+}
+
+impl Commit<'_> {
+    fn run(&mut self, steps: &[Step]) -> Result<()> {
+        // Merges into what readers see run together, so that foreign keys hold between them.
+        let mut merges = Vec::new();
+        for Step { shape, action } in steps {
+            if let Action::Reshape(old) = action {
+                reshape::run(self.db, old, shape)?;
+                self.tables.remove(&shape.name);
+                continue;
+            }
+            let table = self.table(shape)?;
+            match action {
+                Action::Append(place, rows) => {
+                    table.insert(self.db, table.sql(*place), rows)?;
+                    if *place == Place::Table {
+                        ledger::add(self.db, self.sync, &table, 0)?;
+                    }
+                }
+                Action::Merge(place, net) => {
+                    let merge = Merge::stage(self.db, self.staging, &table, *place, net, self.care)?;
+                    match place {
+                        Place::Table => merges.push(merge),
+                        Place::Load => merge::run(self.db, &[merge], self.care).map(drop)?,
+                    }
+                }
+                Action::BeginLoad(sweep) => {
+                    ledger::claim(self.db, self.sync, &table, *sweep)?;
+                    loads::begin(self.db, &table)?;
+                    self.forget(&table);
+                }
+                Action::Seal => loads::seal(self.db, &table)?,
+                Action::Publish(sweep) => {
+                    if merges.iter().any(|merge| merge.table.name == table.name) {
+                        self.merge(&std::mem::take(&mut merges))?;
+                    }
+                    merges.extend(loads::publish(self.db, self.sync, &table, *sweep)?);
+                }
+                Action::Reshape(_) => unreachable!("taken above"),
+            }
+        }
+        self.merge(&merges)?;
+        for Step { shape, action } in steps {
+            if let Action::Publish(sweep) = action {
+                let table = self.table(shape)?;
+                loads::end(self.db, self.sync, &table, *sweep)?;
+                self.forget(&table);
+            }
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, merges: &[Merge]) -> Result<()> {
+        for (merge, growth) in merges.iter().zip(merge::run(self.db, merges, self.care)?) {
+            ledger::add(self.db, self.sync, &merge.table, growth)?;
+        }
+        Ok(())
+    }
+
+    fn table(&mut self, shape: &Arc<Shape>) -> Result<Arc<Table>> {
+        if let Some(table) = self.tables.get(&shape.name).filter(|table| table.shape == *shape) {
+            return Ok(table.clone());
+        }
+        let table = Arc::new(Table::resolve(self.db, shape)?);
+        self.staging.forget(&table);
+        self.tables.insert(shape.name.clone(), table.clone());
+        Ok(table)
+    }
+
+    fn forget(&mut self, table: &Table) {
+        self.tables.remove(&table.shape.name);
+    }
+}
+
+/// Quoted names with commas between them, each after `prefix`.
+fn list<'a>(prefix: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    names.into_iter().map(|name| format!("{prefix}{}", quote(name))).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,114 @@
+//! Where a sync delivers.
+//!
+//! A new target implements [`Target`], gets a scheme in [`Address`], and passes the suite in
+//! `crates/rowtide/tests/sync/targets.rs`.
+
+mod address;
+pub(crate) mod checkpoints;
+pub(crate) mod database;
+mod json_lines;
+
+use std::sync::Arc;
+
+use rowtide_db::Result;
+use rowtide_db::state::consumers::Position;
+use serde::{Deserialize, Serialize};
+
+pub use self::address::Address;
+pub use self::checkpoints::Checkpoints;
+use crate::rows::{Encoding, Net, Rows};
+use crate::shape::Shape;
+
+/// One sync's way into one target.
+///
+/// After any error the sync opens a new one, claims it, and goes on from the checkpoint it finds.
+pub trait Target: Send {
+    fn nature(&self) -> Nature;
+
+    /// Returns the last checkpoint, and makes all later commits of earlier claimants fail. Refuses a
+    /// source other than the one that the checkpoint came from.
+    fn claim(&mut self, claimant: &Claimant) -> Result<Checkpoint>;
+
+    /// Says what is there of a table, and fails if that cannot take the shape's rows.
+    fn inspect(&mut self, shape: &Arc<Shape>) -> Result<Inspection>;
+
+    /// Takes the steps in order and stores the checkpoint, durably. A target with transactions does
+    /// all or nothing. Any other stores the checkpoint last, so after a crash it gets changes again.
+    /// An error for a value names its table, key and column.
+    fn commit(&mut self, steps: &[Step], checkpoint: &Checkpoint) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nature {
+    /// Holds tables. A load fills a copy that readers do not see until it is published.
+    Tables,
+    /// Passes events on, whatever the sync's mode, so all it needs are [`Action::Append`]s. A load's
+    /// rows go out as they come, and no other change of that table goes out in between.
+    Stream,
+}
+
+#[derive(Clone, Debug)]
+pub struct Claimant {
+    pub sync: String,
+    /// The source's [`database_id`](rowtide_db::state::binding::database_id).
+    pub source_id: String,
+    /// Whether the user has asked to start over with this source, whatever fed the target before.
+    pub replaces_source: bool,
+}
+
+/// How far a sync has come. A target keeps it and need not understand it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Checkpoint {
+    /// Changes with nearly every commit.
+    pub position: Option<Position>,
+    /// JSON that changes seldom. It is empty before the first commit.
+    pub tables: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Inspection {
+    /// How the target wants the rows, if the source can.
+    pub encoding: Encoding,
+    pub has_table: bool,
+    /// Whether a load that was begun can go on.
+    pub has_load: bool,
+}
+
+pub struct Step {
+    pub shape: Arc<Shape>,
+    pub action: Action,
+}
+
+pub enum Action {
+    /// Brings the table from an earlier shape to this one.
+    Reshape(Arc<Shape>),
+    /// Starts an empty copy in place of any unfinished one. Refuses a table that holds others' rows,
+    /// unless the user has asked for the load.
+    BeginLoad(Sweep),
+    /// Adds copied rows or events.
+    Append(Place, Rows),
+    /// The copy has its last chunk. Only changes follow.
+    Seal,
+    Merge(Place, Net),
+    /// The copy becomes the table's content.
+    Publish(Sweep),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// What readers see.
+    Table,
+    /// The copy in the making.
+    Load,
+}
+
+/// Which of the table's rows a load may remove, if the source does not have them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Sweep {
+    /// The sync has missed no delete, so such rows are someone else's.
+    Nothing,
+    /// Those that the sync wrote.
+    OwnRows,
+    /// The user has asked for the load.
+    Everything,
+}
