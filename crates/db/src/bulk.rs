@@ -40,11 +40,11 @@ pub fn insert(
         row.iter().for_each(|value| piece.value(value));
         piece.end_row();
         if piece.len() >= PIECE_BYTES {
-            writer.write_all(&piece.take())?;
+            writer.write_all(&piece.take_bytes())?;
         }
         Ok(())
     })?;
-    writer.write_all(&piece.take())?;
+    writer.write_all(&piece.take_bytes())?;
     Ok(writer.finish().map(drop)?)
 }
 

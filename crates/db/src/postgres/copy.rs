@@ -134,7 +134,7 @@ impl Rows {
     }
 
     /// The bytes so far; the rows start over.
-    pub(crate) fn take(&mut self) -> Vec<u8> {
+    pub(crate) fn take_bytes(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.data)
     }
 
@@ -146,7 +146,7 @@ impl Rows {
             self.data.extend_from_slice(BINARY_TRAILER);
         }
         // The driver copies each piece, and the server starts on the first while we send the next.
-        for piece in self.take().chunks(128 * 1024) {
+        for piece in self.take_bytes().chunks(128 * 1024) {
             writer.write_all(piece)?;
         }
         writer.finish()?;
