@@ -99,6 +99,24 @@ impl Connection {
         }
     }
 
+    /// # Panics
+    /// On a PostgreSQL connection.
+    pub fn sqlite_mut(&mut self) -> &mut sqlite::Session {
+        match &mut self.session {
+            Session::Sqlite(session) => session,
+            Session::Postgres(_) => panic!("SQLite code was given a PostgreSQL connection"),
+        }
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.in_transaction
+    }
+
+    /// For a caller that begins and ends a transaction itself, so that [`Connection::transaction`] joins it.
+    pub fn set_in_transaction(&mut self, is_open: bool) {
+        self.in_transaction = is_open;
+    }
+
     /// Runs any number of statements that take no parameters.
     pub fn batch<'a>(&mut self, sql: impl Into<Sql<'a>>) -> Result<()> {
         let text = sql.into().text(self.engine());

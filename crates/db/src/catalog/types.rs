@@ -17,7 +17,7 @@ pub fn column_type(engine: Engine, type_name: &str) -> ColumnType {
     let name = format!("{}{tail}", head.trim());
     match (name.as_str(), engine) {
         ("boolean" | "bool", _) => ColumnType::Bool,
-        ("numeric" | "decimal", _) => decimal,
+        ("numeric" | "decimal" | "decimal text", _) => decimal,
         ("date", _) => ColumnType::Date,
         ("time" | "time without time zone", _) => ColumnType::Time,
         ("datetime" | "timestamp" | "timestamp without time zone", _) => ColumnType::Timestamp,

@@ -166,6 +166,13 @@ impl Session {
         self.driver.settle().map(|()| self.driver.client())
     }
 
+    /// A function that cancels what this session is running, from any thread.
+    pub fn canceller(&mut self) -> impl Fn() + Send + Sync + use<> {
+        let (token, tls) = (self.client().cancel_token(), self.settings.tls.clone());
+        // A cancel is only ever an attempt, and its caller goes on waiting for the statement.
+        move || drop(tls.client_config().map(|config| token.cancel_query(MakeRustlsConnect::new(config))))
+    }
+
     /// The settings that reach this very server again.
     pub fn settings(&self) -> &Settings {
         &self.settings

@@ -102,6 +102,21 @@ impl Settings {
         })
     }
 
+    pub fn database(&self) -> &str {
+        &self.database
+    }
+
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    /// The same server as another role, with none of this process's own credentials.
+    pub fn as_role(&self, user: &str, password: &str) -> Settings {
+        let mut settings = self.clone().with_login(Some(user), Some(password.into()));
+        settings.tls.client_cert = None;
+        settings
+    }
+
     /// The same server and login, and another database.
     pub fn with_database(&self, database: &str) -> Settings {
         Settings { database: database.into(), ..self.clone() }

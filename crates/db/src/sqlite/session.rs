@@ -39,6 +39,7 @@ impl Session {
             std::thread::sleep(LOCK_RETRY);
             tries < LOCK_RETRIES
         }))?;
+        super::collations::register(&mut connection)?;
         connection.set_prepared_statement_cache_capacity(256);
         // Else a quoted column that has been dropped reads as a string.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
@@ -55,6 +56,10 @@ impl Session {
     /// The driver's own connection, for work on rows that must not be copied.
     pub fn raw(&self) -> &rusqlite::Connection {
         &self.connection
+    }
+
+    pub fn raw_mut(&mut self) -> &mut rusqlite::Connection {
+        &mut self.connection
     }
 
     pub fn path(&self) -> &Path {

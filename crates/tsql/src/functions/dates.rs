@@ -1,0 +1,244 @@
+//! Date and time functions.
+
+use jiff::civil::{Date, Time};
+use rowtide_model::tsql::{DateTimeOffset, SqlType, SqlValue};
+
+use super::Takes::{self, Any, BigInt, DatePart, Int, Moment};
+use super::date_part::{Part, local, utc};
+use super::{Builtin, Input, absent, fit_on_postgres, int, literal_int, sql, text_of_offset};
+use crate::error::{Error, Result};
+use crate::tree::Expr;
+use crate::types::{self, Family, family};
+
+const PRECISE: Takes = Moment(SqlType::DateTimeOffset(7));
+const LOCAL: Takes = Moment(SqlType::DateTime2(7));
+
+macro_rules! part_of {
+    ($name:literal, $part:expr) => {
+        Builtin::new(
+            $name,
+            &[PRECISE],
+            int,
+            |input| Ok($part.of(input.moment(0), 7).into()),
+            |args, _| Some($part.of_on_postgres(args[0].ty, 0)),
+        )
+    };
+}
+
+/// The binder adds `@@DATEFIRST` as the last argument of `DATEPART`, `DATENAME` and `DATETRUNC`.
+pub(super) const ALL: &[Builtin] = &[
+    part_of!("year", Part::Year),
+    part_of!("month", Part::Month),
+    part_of!("day", Part::Day),
+    Builtin::new(
+        "datepart",
+        &[DatePart, PRECISE],
+        int,
+        |input| Ok(part(input).of(input.moment(1), input.int(2)).into()),
+        |args, _| Some(literal_part(args)?.of_on_postgres(args[1].ty, 1)),
+    ),
+    Builtin::new(
+        "datename",
+        &[DatePart, PRECISE],
+        |_| types::text_type(true, Some(30)),
+        name,
+        |args, _| {
+            Some(match literal_part(args)? {
+                Part::Month => format!("to_char({}, 'FMMonth')", local(args[1].ty, 1)),
+                Part::Weekday => format!("to_char({}, 'FMDay')", local(args[1].ty, 1)),
+                Part::Offset => return None,
+                part => format!("{}::text", part.of_on_postgres(args[1].ty, 1)),
+            })
+        },
+    ),
+    Builtin::new(
+        "datetrunc",
+        &[DatePart, LOCAL],
+        |args| args[1].ty,
+        |input| moved(input, 1, part(input).start(input.moment(1), input.int(2))),
+        |args, result| {
+            let (part, moment) = (literal_part(args)?, local(args[1].ty, 1));
+            let start = match part {
+                Part::Week => format!(
+                    "({moment}::date + 1 - {})::timestamp",
+                    Part::Weekday.of_on_postgres(args[1].ty, 1)
+                ),
+                Part::IsoWeek => format!("date_trunc('week', {moment})"),
+                Part::DayOfYear => format!("date_trunc('day', {moment})"),
+                _ => format!("date_trunc('{}', {moment})", part.name()),
+            };
+            Some(moved_on_postgres(&start, 1, result))
+        },
+    ),
+    Builtin::new(
+        "dateadd",
+        &[DatePart, BigInt, Moment(SqlType::DateTime)],
+        |args| args[2].ty,
+        |input| moved(input, 2, part(input).add(input.int(1), input.moment(2).local)),
+        |args, result| {
+            Some(moved_on_postgres(
+                &literal_part(args)?.add_on_postgres("{1}", &local(result, 2))?,
+                2,
+                result,
+            ))
+        },
+    ),
+    Builtin::new("datediff", &[DatePart, PRECISE, PRECISE], int, difference, difference_on_postgres),
+    Builtin::new(
+        "datediff_big",
+        &[DatePart, PRECISE, PRECISE],
+        |_| SqlType::BigInt,
+        difference,
+        difference_on_postgres,
+    ),
+    Builtin::new(
+        "eomonth",
+        &[LOCAL, Int],
+        |_| SqlType::Date,
+        end_of_month,
+        |args, _| {
+            let months = if args.len() > 1 { "{1}" } else { "0" };
+            Some(format!(
+                "(date_trunc('month', {}) + ({months} + 1) * interval '1 month' - interval '1 day')::date",
+                local(args[0].ty, 0)
+            ))
+        },
+    )
+    .arguments(1, 2),
+    Builtin::new(
+        "datefromparts",
+        &[Int, Int, Int],
+        |_| SqlType::Date,
+        |input| from_parts(input, 0),
+        |_, _| sql("pg_temp.tsql_date({0}, {1}, {2})"),
+    ),
+    Builtin::new("datetimefromparts", &[Int; 7], |_| SqlType::DateTime, |input| from_parts(input, 3), absent),
+    Builtin::new(
+        "datetime2fromparts",
+        &[Int; 8],
+        |args| SqlType::DateTime2(literal_int(args.last()).unwrap_or(7).clamp(0, 7) as u8),
+        |input| from_parts(input, input.int(7)),
+        absent,
+    ),
+    Builtin::new("todatetimeoffset", &[LOCAL, Any], offset_type, at_offset, |args, _| {
+        Some(text_of_offset(&local(args[0].ty, 0), &offset_on_postgres(&args[1])))
+    }),
+    Builtin::new("switchoffset", &[PRECISE, Any], offset_type, switch_offset, |args, _| {
+        let offset = offset_on_postgres(&args[1]);
+        Some(text_of_offset(&format!("{} + {offset}::interval", utc(args[0].ty, 0)), &offset))
+    }),
+    Builtin::new("isdate", &[Takes::Text], int, is_date, absent).taking_nulls(),
+];
+
+fn part(input: &Input) -> Part {
+    Part::numbered(input.int(0))
+}
+
+fn literal_part(args: &[Expr]) -> Option<Part> {
+    literal_int(args.first()).map(Part::numbered)
+}
+
+fn name(input: &Input) -> Result<SqlValue> {
+    let moment = input.moment(1);
+    Ok(match part(input) {
+        Part::Month => types::MONTHS[moment.local.month() as usize - 1].into(),
+        Part::Weekday => moment.local.strftime("%A").to_string().into(),
+        Part::Offset => moment.to_string().rsplit(' ').next().into(),
+        part => part.of(moment, input.int(2)).to_string().into(),
+    })
+}
+
+/// The argument at `index` with another local time.
+fn moved(input: &Input, index: usize, local: Option<jiff::civil::DateTime>) -> Result<SqlValue> {
+    let overflow = || {
+        Error::new(517, format!("Adding a value to a '{}' column caused an overflow.", input.result.name()))
+    };
+    let local = local.filter(|local| local.year() > 0).ok_or_else(overflow)?;
+    let moment = DateTimeOffset { local, ..input.moment(index) };
+    types::convert(moment.into(), SqlType::DateTimeOffset(7), input.result, None).map_err(|_| overflow())
+}
+
+fn moved_on_postgres(local: &str, hole: usize, result: SqlType) -> String {
+    match result {
+        SqlType::DateTimeOffset(digits) => text_of_offset(
+            &fit_on_postgres(local, SqlType::DateTime2(digits)),
+            &format!("right({{{hole}}}, 6)"),
+        ),
+        _ => fit_on_postgres(local, result),
+    }
+}
+
+fn difference(input: &Input) -> Result<SqlValue> {
+    let [start, end] = [1, 2]
+        .map(|index| input.moment(index))
+        .map(|moment| part(input).ordinal(moment.utc().unwrap_or(moment.local)));
+    let count =
+        i64::try_from(end - start).ok().filter(|count| types::integer_range(input.result).contains(count));
+    count.map(Into::into).ok_or_else(|| Error::new(535, "The datediff function resulted in an overflow."))
+}
+
+fn difference_on_postgres(args: &[Expr], result: SqlType) -> Option<String> {
+    let part = literal_part(args)?;
+    let [start, end] = [1, 2].map(|hole| part.ordinal_on_postgres(&utc(args[hole].ty, hole)));
+    Some(fit_on_postgres(&format!("({end} - {start})"), result))
+}
+
+fn end_of_month(input: &Input) -> Result<SqlValue> {
+    moved(input, 0, Part::Month.add(input.int(1), input.moment(0).local).map(|moment| moment.last_of_month()))
+}
+
+/// `digits` says what the fraction counts.
+fn from_parts(input: &Input, digits: i64) -> Result<SqlValue> {
+    let small = |index| i8::try_from(input.int(index)).ok();
+    let moment = || {
+        let date =
+            Date::new(input.int(0).try_into().ok().filter(|year| *year > 0)?, small(1)?, small(2)?).ok()?;
+        let nanos = input.int(6).checked_mul(10_i64.checked_pow((9 - digits).try_into().ok()?)?)?;
+        Some(date.to_datetime(Time::new(small(3)?, small(4)?, small(5)?, nanos.try_into().ok()?).ok()?))
+    };
+    let invalid = || {
+        format!(
+            "Cannot construct data type {}, some of the arguments have values which are not valid.",
+            input.result.name()
+        )
+    };
+    moment().map(Into::into).ok_or_else(|| Error::new(289, invalid()))
+}
+
+fn offset_type(args: &[Expr]) -> SqlType {
+    SqlType::DateTimeOffset(args[0].ty.second_digits().unwrap_or(0))
+}
+
+fn offset(input: &Input) -> Result<i16> {
+    let minutes = match input.optional_int(1) {
+        Some(minutes) => i16::try_from(minutes).ok().filter(|minutes| minutes.unsigned_abs() <= 14 * 60),
+        None => types::parse_offset(input.text(1)),
+    };
+    minutes.ok_or_else(|| Error::new(9812, "The timezone provided to builtin function is invalid."))
+}
+
+fn offset_on_postgres(offset: &Expr) -> String {
+    let minutes = if family(offset.ty) == Family::Text {
+        "(extract(epoch FROM {1}::interval) / 60)::int"
+    } else {
+        "{1}::int"
+    };
+    format!(
+        "(substr('++-', 2 - sign({minutes})::int, 1) || to_char(abs({minutes}) * interval '1 minute', 'HH24:MI'))"
+    )
+}
+
+fn at_offset(input: &Input) -> Result<SqlValue> {
+    Ok(DateTimeOffset { local: input.moment(0).local, offset_minutes: offset(input)? }.into())
+}
+
+fn switch_offset(input: &Input) -> Result<SqlValue> {
+    let offset = offset(input)?;
+    let switched = input.moment(0).utc().and_then(|utc| DateTimeOffset::from_utc(utc, offset));
+    switched.map(Into::into).ok_or_else(|| Error::overflow(input.result))
+}
+
+fn is_date(input: &Input) -> Result<SqlValue> {
+    let converted = types::convert(input.values[0].clone(), input.types[0], SqlType::DateTime, None);
+    Ok(i32::from(converted.is_ok() && !input.text(0).trim().is_empty()).into())
+}

@@ -1,0 +1,159 @@
+//! Mathematical functions.
+
+use rowtide_model::tsql::{Decimal, SqlType, SqlValue};
+
+use super::Takes::{Float, Int, Number};
+use super::{Builtin, Input, as_first, fit_on_postgres, sql};
+use crate::error::{Error, Result};
+use crate::tree::Expr;
+use crate::types::{self, Family, family};
+
+macro_rules! of_float {
+    ($name:literal, $function:expr, $postgres:literal) => {
+        Builtin::new(
+            $name,
+            &[Float],
+            float,
+            |input| defined($function(input.float(0))),
+            |_, _| sql($postgres),
+        )
+    };
+}
+
+pub(super) const ALL: &[Builtin] = &[
+    Builtin::new("abs", &[Number], widened, absolute, |_, result| Some(fit_on_postgres("abs({0} + 0)", result))),
+    Builtin::new("sign", &[Number], widened, |input| Ok((input.float(0).partial_cmp(&0.0).map_or(0, |order| order as i64)).into()), |args, result| {
+        Some(fit_on_postgres(&format!("sign({})", exact_or_float(args)), result))
+    }),
+    Builtin::new("ceiling", &[Number], whole, |input| to_whole(input, 1), |args, result| {
+        Some(fit_on_postgres(&format!("ceil({})", exact_or_float(args)), result))
+    }),
+    Builtin::new("floor", &[Number], whole, |input| to_whole(input, -1), |args, result| {
+        Some(fit_on_postgres(&format!("floor({})", exact_or_float(args)), result))
+    }),
+    Builtin::new("round", &[Number, Int, Int], widened, round, |args, result| {
+        let value = if family(result) == Family::Float { "pg_temp.tsql_exact({0}::float8)" } else { "{0}::numeric" };
+        let rounded = match args.len() {
+            2 => format!("round({value}, {{1}})"),
+            _ => format!("(CASE WHEN {{2}} = 0 THEN round({value}, {{1}}) WHEN {{2}} <> 0 THEN trunc({value}, {{1}}) END)"),
+        };
+        Some(fit_on_postgres(&rounded, result))
+    })
+    .arguments(2, 3),
+    Builtin::new("power", &[Number, Float], power_type, |input| defined(input.float(0).powf(input.float(1))), |_, result| {
+        Some(fit_on_postgres(
+            match family(result) {
+                Family::Integer => "trunc(power({0}::float8, {1}))",
+                Family::Exact => "pg_temp.tsql_exact(power({0}::float8, {1}))",
+                _ => "power({0}::float8, {1})",
+            },
+            result,
+        ))
+    }),
+    Builtin::new("log", &[Float, Float], float, logarithm, |args, _| sql(if args.len() == 1 { "ln({0})" } else { "(ln({0}) / ln({1}))" }))
+        .arguments(1, 2),
+    of_float!("log10", |x: f64| if x > 0.0 { x.log10() } else { f64::NAN }, "log({0})"),
+    of_float!("sqrt", f64::sqrt, "sqrt({0})"),
+    of_float!("square", |x: f64| x * x, "power({0}, 2)"),
+    of_float!("exp", f64::exp, "exp({0})"),
+    of_float!("sin", f64::sin, "sin({0})"),
+    of_float!("cos", f64::cos, "cos({0})"),
+    of_float!("tan", f64::tan, "tan({0})"),
+    of_float!("asin", f64::asin, "asin({0})"),
+    of_float!("acos", f64::acos, "acos({0})"),
+    of_float!("atan", f64::atan, "atan({0})"),
+    Builtin::new("atn2", &[Float, Float], float, |input| defined(input.float(0).atan2(input.float(1))), |_, _| sql("atan2({0}, {1})")),
+    Builtin { is_volatile: true, ..Builtin::new("random fraction", &[], float, |_| Ok(fastrand::f64().into()), |_, _| sql("random()")) },
+    Builtin::new("pi", &[], float, |_| Ok(std::f64::consts::PI.into()), |_, _| sql("pi()")),
+];
+
+fn float(_: &[Expr]) -> SqlType {
+    SqlType::Float
+}
+
+fn widened(args: &[Expr]) -> SqlType {
+    match as_first(args) {
+        SqlType::TinyInt | SqlType::SmallInt => SqlType::Int,
+        SqlType::Real => SqlType::Float,
+        SqlType::SmallMoney => SqlType::Money,
+        other => other,
+    }
+}
+
+fn whole(args: &[Expr]) -> SqlType {
+    match widened(args) {
+        SqlType::Decimal { precision, .. } => SqlType::Decimal { precision, scale: 0 },
+        other => other,
+    }
+}
+
+fn power_type(args: &[Expr]) -> SqlType {
+    match widened(args) {
+        SqlType::Decimal { scale, .. } => SqlType::Decimal { precision: Decimal::MAX_PRECISION, scale },
+        other => other,
+    }
+}
+
+/// PostgreSQL would take a `bigint` for a float.
+fn exact_or_float(args: &[Expr]) -> &'static str {
+    if family(args[0].ty) == Family::Float { "{0}" } else { "{0}::numeric" }
+}
+
+fn defined(number: f64) -> Result<SqlValue> {
+    if number.is_nan() {
+        Err(Error::new(3623, "An invalid floating point operation occurred."))
+    } else {
+        Ok(number.into())
+    }
+}
+
+fn logarithm(input: &Input) -> Result<SqlValue> {
+    let natural = |index| Some(input.float(index)).filter(|number| *number > 0.0).map_or(f64::NAN, f64::ln);
+    defined(if input.values.len() == 1 { natural(0) } else { natural(0) / natural(1) })
+}
+
+fn absolute(input: &Input) -> Result<SqlValue> {
+    Ok(match input.values[0] {
+        SqlValue::Float(number) => number.abs().into(),
+        _ => input.decimal(0).max(-input.decimal(0)).into(),
+    })
+}
+
+/// `direction` is 1 for up and -1 for down.
+fn to_whole(input: &Input, direction: i128) -> Result<SqlValue> {
+    if let SqlValue::Float(number) = input.values[0] {
+        return Ok(if direction > 0 { number.ceil() } else { number.floor() }.into());
+    }
+    let number = input.decimal(0);
+    let rest = number.units() % 10_i128.pow(number.scale().into());
+    Ok(Decimal::new(number.trunc() + if rest.signum() == direction { direction } else { 0 }, 0).into())
+}
+
+fn round(input: &Input) -> Result<SqlValue> {
+    let (places, truncates) = (input.int(1), input.int(2) != 0);
+    let SqlValue::Float(number) = input.values[0] else {
+        let number = input.decimal(0);
+        let dropped = u32::try_from(i64::from(number.scale()) - places).unwrap_or(0);
+        let units = 10_i128.checked_pow(dropped).map_or(Some(0), |unit| {
+            let half = if truncates { 0 } else { unit / 2 * number.units().signum() };
+            ((number.units() + half) / unit).checked_mul(unit)
+        });
+        return units
+            .and_then(|units| Decimal::new(units, number.scale()))
+            .map(Into::into)
+            .ok_or_else(|| Error::overflow(input.result));
+    };
+    // The float's exact digits decide, so 2.675, which is really 2.67499…, rounds down.
+    let exact = format!("0{:.1100}", number.abs());
+    let (digits, point) = (exact.replace('.', "").into_bytes(), exact.find('.').unwrap_or(0) as i64);
+    let kept = (point + places).clamp(0, digits.len() as i64 - 1) as usize;
+    let mut rounded = digits[..kept].to_vec();
+    if !truncates && digits[kept] >= b'5' {
+        let carried = rounded.iter().rposition(|digit| *digit != b'9').unwrap_or(0);
+        rounded[carried] += 1;
+        rounded[carried + 1..].fill(b'0');
+    }
+    let text = format!("0{}e{}", String::from_utf8_lossy(&rounded), point - kept as i64);
+    types::convert(text.into(), types::VARCHAR_MAX, SqlType::Float, None)
+        .map(|size| (types::number(&size).unwrap_or(0.0) * number.signum() + 0.0).into())
+}

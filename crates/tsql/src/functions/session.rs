@@ -1,0 +1,89 @@
+//! Functions of the session's own state. Those of the catalog are in [`crate::system`].
+
+use jiff::tz::TimeZone;
+use rowtide_model::tsql::{SqlError, SqlType, SqlValue};
+
+use crate::Session;
+use crate::extension::ScalarFunction;
+use crate::types::text_type;
+
+const IDENTITY: SqlType = SqlType::Decimal { precision: 38, scale: 0 };
+
+/// `@@OPTIONS` for the ANSI settings, which are always on.
+const FIXED_OPTIONS: i32 = 8 | 16 | 32 | 64 | 256 | 1024 | 4096;
+
+/// `name` is in lower case.
+pub fn find(name: &str) -> Option<ScalarFunction> {
+    let (returns, value): (_, fn(&mut Session) -> SqlValue) = match name {
+        "@@rowcount" => (SqlType::Int, |session| (session.last.row_count as i64).into()),
+        "rowcount_big" => (SqlType::BigInt, |session| (session.last.row_count as i64).into()),
+        "@@error" => (SqlType::Int, |session| session.last.error.into()),
+        "@@trancount" => (SqlType::Int, |session| i64::from(session.transaction.count).into()),
+        "xact_state" => (SqlType::SmallInt, |session| session.transaction.state().into()),
+        "@@identity" => (IDENTITY, |session| session.last.identity.clone()),
+        "scope_identity" => (IDENTITY, |session| session.frame().identity.clone()),
+        "@@spid" => (SqlType::SmallInt, |session| i32::from(session.id).into()),
+        "@@nestlevel" => (SqlType::Int, |session| (session.frames.len() as i64 - 1).into()),
+        "@@procid" => {
+            (SqlType::Int, |session| session.frame().module.as_ref().map_or(0, |module| module.id).into())
+        }
+        "@@lock_timeout" => (SqlType::Int, |session| {
+            session.options.lock_timeout.map_or(-1, |wait| wait.as_millis() as i64).into()
+        }),
+        "@@datefirst" => (SqlType::TinyInt, |session| i32::from(session.options.date_first).into()),
+        "@@textsize" => (SqlType::Int, |session| session.options.text_size.into()),
+        "@@options" => (SqlType::Int, options),
+        "@@language" => (SqlType::SYSNAME, |_| "us_english".into()),
+        "@@langid" => (SqlType::SmallInt, |_| 0.into()),
+        "@@max_precision" => (SqlType::TinyInt, |_| 38.into()),
+        "error_number" => (SqlType::Int, |session| caught(session, |error| error.number.into())),
+        "error_severity" => {
+            (SqlType::Int, |session| caught(session, |error| i32::from(error.severity).into()))
+        }
+        "error_state" => (SqlType::Int, |session| caught(session, |error| i32::from(error.state).into())),
+        "error_line" => (SqlType::Int, |session| caught(session, |error| i64::from(error.line).into())),
+        "error_message" => {
+            (text_type(true, Some(4000)), |session| caught(session, |error| error.message.as_str().into()))
+        }
+        "error_procedure" => (SqlType::SYSNAME, |session| {
+            caught(session, |error| Some(error.procedure.as_str()).filter(|name| !name.is_empty()).into())
+        }),
+        "getdate" | "getutcdate" | "current_timestamp" => (SqlType::DateTime, now),
+        "sysdatetime" | "sysutcdatetime" => (SqlType::DateTime2(7), now),
+        "sysdatetimeoffset" => (SqlType::DateTimeOffset(7), now),
+        "rand" => {
+            return Some(ScalarFunction {
+                required: 0,
+                ..ScalarFunction::new(&[SqlType::Int], SqlType::Float, |session, seed| {
+                    Ok(random(session, seed))
+                })
+            });
+        }
+        _ => return None,
+    };
+    Some(ScalarFunction::new(&[], returns, move |session, _| Ok(value(session))))
+}
+
+fn options(session: &mut Session) -> SqlValue {
+    let options = &session.options;
+    let flags = [(options.implicit_transactions, 2), (options.no_count, 512), (options.xact_abort, 16384)];
+    flags.into_iter().fold(FIXED_OPTIONS, |all, (is_on, bit)| all | if is_on { bit } else { 0 }).into()
+}
+
+fn caught(session: &Session, field: fn(&SqlError) -> SqlValue) -> SqlValue {
+    session.caught.last().map_or(SqlValue::Null, field)
+}
+
+/// The server's time zone is UTC.
+fn now(session: &mut Session) -> SqlValue {
+    TimeZone::UTC.to_datetime(session.now()).into()
+}
+
+fn random(session: &mut Session, seed: &[SqlValue]) -> SqlValue {
+    match seed {
+        [SqlValue::Int(seed)] => session.random.seed(*seed as u64),
+        [_] => return SqlValue::Null,
+        _ => {}
+    }
+    session.random.f64().into()
+}

@@ -1,0 +1,325 @@
+//! String functions. They count characters, as under a collation with `_SC` in its name.
+
+use rowtide_model::tsql::{Length, SqlType, SqlValue};
+use sha2::Digest;
+
+use super::Takes::{Any, BigInt, Float, Int, Text, TextOrBinary};
+use super::{Builtin, Input, MAX_VALUE_BYTES, absent, int, literal_int, sql};
+use crate::error::{Error, Result};
+use crate::tree::Expr;
+use crate::types::{self, Collation, is_national, limit, varying};
+
+pub(super) const ALL: &[Builtin] = &[
+    Builtin::new("len", &[TextOrBinary], count_type, length, |args, result| {
+        let trimmed = if types::is_text(args[0].ty) { "rtrim({0}, ' ')" } else { "rtrim({0}, ' '::bytea)" };
+        Some(super::fit_on_postgres(&format!("length({trimmed})"), result))
+    }),
+    Builtin::new("substring", &[TextOrBinary, BigInt, BigInt], |args| cut_type(args, 2), substring, |_, _| sql("substr({0}, {1}::int, {2}::int)")),
+    Builtin::new("left", &[Text, BigInt], |args| cut_type(args, 1), |input| Ok(slice(input.text(0), 0, count(input, 1)?).into()), |_, _| {
+        sql("substr({0}, 1, {1}::int)")
+    }),
+    Builtin::new("right", &[Text, BigInt], |args| cut_type(args, 1), right, |_, _| sql("reverse(substr(reverse({0}), 1, {1}::int))")),
+    Builtin::new("upper", &[Text], same_length, |input| Ok(input.text(0).chars().map(upper).collect::<String>().into()), |_, _| {
+        // SQL Server maps one character to one, so ß stays.
+        sql(r#"translate(upper(translate({0}, 'ß', U&'\FDD0') COLLATE "und-x-icu"), U&'\FDD0', 'ß')"#)
+    }),
+    Builtin::new("lower", &[Text], same_length, |input| Ok(folded(input.text(0), Collation::Blind).iter().collect::<String>().into()), |_, _| {
+        Some(fold_on_postgres("{0}", Collation::Blind))
+    }),
+    Builtin::new("ltrim", &[Text, Text], same_length, |input| trim(input, true, false), |args, _| trim_on_postgres("ltrim", args)).arguments(1, 2),
+    Builtin::new("rtrim", &[Text, Text], same_length, |input| trim(input, false, true), |args, _| trim_on_postgres("rtrim", args)).arguments(1, 2),
+    Builtin::new("trim", &[Text, Text], same_length, |input| trim(input, true, true), |args, _| trim_on_postgres("btrim", args)).arguments(1, 2),
+    Builtin::new("reverse", &[Text], same_length, |input| Ok(input.text(0).chars().rev().collect::<String>().into()), |_, _| sql("reverse({0})")),
+    Builtin::new("replicate", &[Text, BigInt], replicated_type, |input| replicate(input.text(0), input.int(1), input.result), |_, result| {
+        Some(cut("(CASE WHEN {1} >= 0 THEN repeat({0}, {1}::int) END)", result))
+    }),
+    Builtin::new("space", &[Int], |_| types::text_type(false, Some(8000)), |input| replicate(" ", input.int(0), input.result), |_, _| {
+        sql("(CASE WHEN {0} >= 0 THEN repeat(' ', least({0}, 8000)) END)")
+    }),
+    Builtin::new("charindex", &[Text, Text, BigInt], |args| count_type(&args[1..]), index_of, |args, result| {
+        let [wanted, text] = ["{0}", "{1}"].map(|hole| fold_on_postgres(hole, Collation::of(args)));
+        let start = if args.len() > 2 { "{2}::int" } else { "1" };
+        Some(super::fit_on_postgres(&format!("pg_temp.tsql_charindex({wanted}, {text}, {start})"), result))
+    })
+    .arguments(2, 3),
+    Builtin::new("replace", &[Text, Text, Text], longest_type, replace, |args, result| {
+        let folds = Collation::of(args) == Collation::Blind;
+        Some(cut(if folds { "pg_temp.tsql_replace({0}, {1}, {2})" } else { "replace({0}, {1}, {2})" }, result))
+    }),
+    Builtin::new("stuff", &[Text, BigInt, BigInt, Text], |args| joined_type([&args[0], &args[3]], 0), stuff, |_, result| {
+        let stuffed = "overlay({0} PLACING coalesce({3}, '') FROM {1}::int FOR least({2}, length({0}))::int)";
+        Some(cut(&format!("(CASE WHEN {{1}} BETWEEN 1 AND length({{0}}) AND {{2}} >= 0 THEN {stuffed} END)"), result))
+    })
+    .taking_nulls(),
+    Builtin::new("translate", &[Text, Text, Text], longest_type, translate, absent),
+    Builtin::new("concat", &[Text], |args| joined_type(args, 0), |input| join(input.values, ""), |args, result| Some(cut(&call("concat", args), result)))
+        .arguments(2, 254)
+        .taking_nulls(),
+    Builtin::new("concat_ws", &[Text], |args| joined_type(args, args.len() - 3), |input| join(&input.values[1..], input.text(0)), |args, result| {
+        Some(cut(&call("concat_ws", args).replace("{0}", "coalesce({0}, '')"), result))
+    })
+    .arguments(3, 254)
+    .taking_nulls(),
+    Builtin::new("ascii", &[Text], int, |input| Ok(input.text(0).chars().next().map(|first| i32::from(types::code_page_byte(first).unwrap_or(b'?'))).into()), |_, _| {
+        sql("get_byte(convert_to(nullif(left({0}, 1), ''), 'WIN1252'), 0)")
+    }),
+    Builtin::new("unicode", &[Text], int, |input| Ok(input.text(0).chars().next().map(|first| first as i32).into()), |_, _| sql("ascii(nullif({0}, ''))")),
+    Builtin::new("char", &[Int], |_| SqlType::Char(1), |input| Ok(u8::try_from(input.int(0)).ok().map(|byte| types::code_page_character(byte).to_string()).into()), |_, _| {
+        sql(r"(CASE WHEN {0} BETWEEN 0 AND 255 THEN convert_from(set_byte('\x00', 0, {0}), 'WIN1252') END)")
+    }),
+    Builtin::new("nchar", &[Int], |_| types::text_type(true, Some(2)), |input| Ok(u32::try_from(input.int(0)).ok().and_then(char::from_u32).map(String::from).into()), |_, _| {
+        sql("(CASE WHEN {0} BETWEEN 0 AND 1114111 THEN chr({0}) END)")
+    }),
+    Builtin::new("quotename", &[Text, Text], |_| types::text_type(true, Some(258)), quote_name, |args, _| {
+        let mark = args.get(1).map_or(Some(&SqlValue::Null), Expr::as_literal)?;
+        let (open, close) = quote_marks(if let SqlValue::Text(mark) = mark { mark } else { "" })?;
+        let [open, close] = [open, close].map(|mark| format!("chr({})", mark as u32));
+        Some(format!("(CASE WHEN length({{0}}) <= 128 THEN {open} || replace({{0}}, {close}, {close} || {close}) || {close} END)"))
+    })
+    .arguments(1, 2),
+    Builtin::new("str", &[Float, Int, Int], |_| types::text_type(false, Some(8000)), number_text, absent).arguments(1, 3),
+    Builtin::new("hashbytes", &[Text, Any], |_| types::binary_type(Some(8000)), hash, |args, _| {
+        let Some(SqlValue::Text(algorithm)) = args[0].as_literal() else { return None };
+        let bytes = match args[1].ty {
+            text if is_national(text) => "pg_temp.tsql_utf16({1})",
+            text if types::is_text(text) => "convert_to({1}, 'WIN1252')",
+            _ => "{1}",
+        };
+        match algorithm.to_ascii_uppercase().as_str() {
+            "MD5" => Some(format!("decode(md5({bytes}), 'hex')")),
+            "SHA2_256" => Some(format!("sha256({bytes})")),
+            "SHA2_512" => Some(format!("sha512({bytes})")),
+            _ => None,
+        }
+    }),
+];
+
+pub(super) fn count_type(args: &[Expr]) -> SqlType {
+    if args[0].ty.length() == Some(Length::Max) { SqlType::BigInt } else { SqlType::Int }
+}
+
+fn same_length(args: &[Expr]) -> SqlType {
+    varying(args[0].ty, limit(args[0].ty))
+}
+
+fn cut_type(args: &[Expr], count: usize) -> SqlType {
+    let count = literal_int(args.get(count)).and_then(|count| usize::try_from(count).ok());
+    varying(args[0].ty, limit(args[0].ty).map(|limit| limit.min(count.unwrap_or(limit))))
+}
+
+fn replicated_type(args: &[Expr]) -> SqlType {
+    let times = literal_int(args.get(1)).map_or(8000, |times| times.clamp(0, 8000) as usize);
+    varying(args[0].ty, limit(args[0].ty).map(|limit| limit * times))
+}
+
+fn longest_type(args: &[Expr]) -> SqlType {
+    varying(joined_type(args, 0), limit(args[0].ty).map(|_| 8000))
+}
+
+/// Holds all of `parts`, and the first of them `more` times more.
+fn joined_type<'a>(parts: impl IntoIterator<Item = &'a Expr>, more: usize) -> SqlType {
+    let parts: Vec<_> = parts.into_iter().map(|part| part.ty).collect();
+    let total = parts.iter().chain(std::iter::repeat_n(&parts[0], more)).map(|part| limit(*part)).sum();
+    varying(parts.iter().copied().reduce(types::higher).unwrap_or(parts[0]), total)
+}
+
+fn cut(text: &str, result: SqlType) -> String {
+    limit(result).map_or(text.into(), |limit| format!("left({text}, {limit})"))
+}
+
+fn call(function: &str, args: &[Expr]) -> String {
+    format!(
+        "{function}({})",
+        (0..args.len()).map(|index| format!("{{{index}}}")).collect::<Vec<_>>().join(", ")
+    )
+}
+
+/// The character in lower case, if the collation ignores case.
+pub(super) fn fold(character: char, collation: Collation) -> char {
+    if collation == Collation::Blind {
+        character.to_lowercase().next().unwrap_or(character)
+    } else {
+        character
+    }
+}
+
+pub(super) fn fold_on_postgres(text: &str, collation: Collation) -> String {
+    // ICU gives İ two characters, and Σ another form at the end of a word.
+    match collation {
+        Collation::Blind => format!("lower(translate({text}, 'İΣ', 'iσ') COLLATE \"und-x-icu\")"),
+        _ => text.into(),
+    }
+}
+
+fn folded(text: &str, collation: Collation) -> Vec<char> {
+    text.chars().map(|character| fold(character, collation)).collect()
+}
+
+fn upper(character: char) -> char {
+    let mut upper = character.to_uppercase();
+    if upper.len() == 1 { upper.next().unwrap_or(character) } else { character }
+}
+
+fn slice(text: &str, skipped: usize, count: usize) -> String {
+    text.chars().skip(skipped).take(count).collect()
+}
+
+fn count(input: &Input, index: usize) -> Result<usize> {
+    usize::try_from(input.int(index))
+        .map_err(|_| Error::new(537, "Invalid length parameter passed to the LEFT or SUBSTRING function."))
+}
+
+fn length(input: &Input) -> Result<SqlValue> {
+    let length = match &input.values[0] {
+        SqlValue::Bytes(bytes) => bytes.iter().rposition(|byte| *byte != b' ').map_or(0, |last| last + 1),
+        _ => input.text(0).trim_end_matches(' ').chars().count(),
+    };
+    Ok((length as i64).into())
+}
+
+/// A start before the first character uses up some of the length.
+fn substring(input: &Input) -> Result<SqlValue> {
+    let before = input.int(1).saturating_sub(1);
+    let (skipped, taken) =
+        (before.max(0) as usize, count(input, 2)?.saturating_sub(before.min(0).unsigned_abs() as usize));
+    Ok(match &input.values[0] {
+        SqlValue::Bytes(bytes) => bytes.iter().skip(skipped).take(taken).copied().collect::<Vec<_>>().into(),
+        _ => slice(input.text(0), skipped, taken).into(),
+    })
+}
+
+fn right(input: &Input) -> Result<SqlValue> {
+    Ok(slice(input.text(0), input.text(0).chars().count().saturating_sub(count(input, 1)?), usize::MAX)
+        .into())
+}
+
+fn trim(input: &Input, start: bool, end: bool) -> Result<SqlValue> {
+    let unwanted = folded(if input.values.len() > 1 { input.text(1) } else { " " }, input.collation);
+    let is_unwanted = |character| unwanted.contains(&fold(character, input.collation));
+    let text = if start { input.text(0).trim_start_matches(is_unwanted) } else { input.text(0) };
+    Ok(if end { text.trim_end_matches(is_unwanted) } else { text }.into())
+}
+
+fn trim_on_postgres(function: &str, args: &[Expr]) -> Option<String> {
+    let unwanted = match (args.len(), Collation::of(args)) {
+        (1, _) => "' '",
+        (_, Collation::Blind) => r#"lower({1} COLLATE "und-x-icu") || upper({1} COLLATE "und-x-icu")"#,
+        _ => "{1}",
+    };
+    Some(format!("{function}({{0}}, {unwanted})"))
+}
+
+fn replicate(text: &str, times: i64, result: SqlType) -> Result<SqlValue> {
+    let Ok(times) = usize::try_from(times) else { return Ok(SqlValue::Null) };
+    let times = times.min(limit(result).unwrap_or(usize::MAX));
+    if text.len().saturating_mul(times) > MAX_VALUE_BYTES {
+        Err(Error::overflow(result))
+    } else {
+        Ok(text.repeat(times).into())
+    }
+}
+
+fn index_of(input: &Input) -> Result<SqlValue> {
+    let [wanted, text] = [0, 1].map(|index| folded(input.text(index), input.collation));
+    let skipped = input.int(2).max(1) as usize - 1;
+    let found = (!wanted.is_empty())
+        .then(|| text.windows(wanted.len()).skip(skipped).position(|window| window == wanted));
+    Ok(found.flatten().map_or(0, |index| (skipped + index + 1) as i64).into())
+}
+
+fn replace(input: &Input) -> Result<SqlValue> {
+    let [text, wanted] = [0, 1].map(|index| folded(input.text(index), input.collation));
+    let (mut result, mut matched_until) = (String::new(), 0);
+    for (index, character) in input.text(0).chars().enumerate() {
+        if index < matched_until {
+            continue;
+        } else if !wanted.is_empty() && text[index..].starts_with(&wanted) {
+            matched_until = index + wanted.len();
+            result.push_str(input.text(2));
+        } else {
+            result.push(character);
+        }
+        if result.len() > MAX_VALUE_BYTES {
+            return Err(Error::overflow(input.result));
+        }
+    }
+    Ok(result.into())
+}
+
+fn stuff(input: &Input) -> Result<SqlValue> {
+    let (text, start, removed) = (input.text(0), input.int(1), input.optional_int(2).unwrap_or(-1));
+    if start < 1 || start > text.chars().count() as i64 || removed < 0 {
+        return Ok(SqlValue::Null);
+    }
+    let kept = start as usize - 1;
+    Ok((slice(text, 0, kept)
+        + input.text(3)
+        + &slice(text, kept.saturating_add(removed as usize), usize::MAX))
+        .into())
+}
+
+fn translate(input: &Input) -> Result<SqlValue> {
+    let (from, to): (_, Vec<_>) = (folded(input.text(1), input.collation), input.text(2).chars().collect());
+    if from.len() != to.len() {
+        return Err(Error::new(
+            9828,
+            "The second and third arguments of the TRANSLATE built-in function must contain an equal number of characters.",
+        ));
+    }
+    let mapped = |character| {
+        from.iter()
+            .position(|known| *known == fold(character, input.collation))
+            .map_or(character, |index| to[index])
+    };
+    Ok(input.text(0).chars().map(mapped).collect::<String>().into())
+}
+
+fn join(values: &[SqlValue], separator: &str) -> Result<SqlValue> {
+    let parts: Vec<_> = values
+        .iter()
+        .filter_map(|value| if let SqlValue::Text(text) = value { Some(text.as_str()) } else { None })
+        .collect();
+    match parts.iter().map(|part| part.len() + separator.len()).sum::<usize>() {
+        ..=MAX_VALUE_BYTES => Ok(parts.join(separator).into()),
+        _ => Err(Error::overflow(types::NVARCHAR_MAX)),
+    }
+}
+
+fn quote_marks(mark: &str) -> Option<(char, char)> {
+    let mark = mark.chars().next().unwrap_or('[');
+    let pairs = [('[', ']'), ('(', ')'), ('<', '>'), ('{', '}'), ('\'', '\''), ('"', '"'), ('`', '`')];
+    pairs.into_iter().find(|(open, close)| mark == *open || mark == *close)
+}
+
+fn quote_name(input: &Input) -> Result<SqlValue> {
+    let marks = quote_marks(input.text(1)).filter(|_| input.text(0).chars().count() <= 128);
+    Ok(marks
+        .map(|(open, close)| {
+            format!("{open}{}{close}", input.text(0).replace(close, &format!("{close}{close}")))
+        })
+        .into())
+}
+
+fn number_text(input: &Input) -> Result<SqlValue> {
+    let (width, places) = (input.optional_int(1).unwrap_or(10), input.int(2));
+    if !(1..=8000).contains(&width) || places < 0 {
+        return Ok(SqlValue::Null);
+    }
+    let width = width as usize;
+    let rounded = (0..=places.min(16) as u8)
+        .rev()
+        .filter_map(|places| rowtide_model::tsql::Decimal::from_f64(input.float(0), places));
+    let fitting = rounded.map(|number| number.to_string()).find(|text| text.len() <= width);
+    Ok(fitting.map_or("*".repeat(width), |text| format!("{text:>width$}")).into())
+}
+
+fn hash(input: &Input) -> Result<SqlValue> {
+    let bytes = types::convert(input.values[1].clone(), input.types[1], types::binary_type(None), None)?;
+    let SqlValue::Bytes(bytes) = bytes else { return Ok(SqlValue::Null) };
+    match input.text(0).to_ascii_uppercase().as_str() {
+        "MD5" => Ok(md5::Md5::digest(bytes).to_vec().into()),
+        "SHA2_256" => Ok(sha2::Sha256::digest(bytes).to_vec().into()),
+        "SHA2_512" => Ok(sha2::Sha512::digest(bytes).to_vec().into()),
+        other => Err(Error::unsupported(format_args!("the hash algorithm {other}"))),
+    }
+}

@@ -1,0 +1,249 @@
+//! Computing expressions in this process, and running queries.
+
+use std::cmp::Ordering;
+
+use rowtide_db::Engine;
+use rowtide_model::tsql::{Isolation, SqlValue};
+
+use crate::Session;
+use crate::backend::{Intent, Native, Visit, rows_as_json};
+use crate::error::{Ends, Error, Result};
+use crate::extension::Rows;
+use crate::functions::Input;
+use crate::plan::{ROW, RowSource};
+use crate::print::{Parameter, Sql};
+use crate::syntax::Comparison;
+use crate::tree::{Expr, Op};
+use crate::types::{self, Collation};
+
+/// The value of an expression of literals alone.
+pub fn constant(expr: &Expr) -> Result<SqlValue> {
+    Evaluation { session: None, row: &[] }.value(expr)
+}
+
+struct Evaluation<'a> {
+    session: Option<&'a mut Session>,
+    row: &'a [SqlValue],
+}
+
+impl Evaluation<'_> {
+    fn value(&mut self, expr: &Expr) -> Result<SqlValue> {
+        let args = &expr.args[..];
+        Ok(match (&expr.op, &mut self.session) {
+            (Op::Literal(value), _) => value.clone(),
+            (Op::Null(_), _) => SqlValue::Null,
+            (Op::Variable(slot), Some(session)) => session.frame().values[*slot].clone(),
+            (Op::Column(column), _) if column.source == ROW => {
+                self.row.get(column.index).cloned().unwrap_or_default()
+            }
+            (Op::Function(function), _) => {
+                let types: Vec<_> = args.iter().map(|arg| arg.ty).collect();
+                function.apply(&Input {
+                    values: &self.values(args)?,
+                    types: &types,
+                    result: expr.ty,
+                    collation: Collation::of(args),
+                })?
+            }
+            (Op::Host(_, host), Some(_)) => {
+                let args = self.values(args)?;
+                host(self.session.as_mut().expect("it was matched above"), &args)?
+            }
+            (Op::Collate, _) => self.value(&args[0])?,
+            (Op::Case, _) => self.case(args)?,
+            (Op::Coalesce, _) => args
+                .iter()
+                .map(|arg| self.value(arg))
+                .find(|value| !matches!(value, Ok(SqlValue::Null)))
+                .transpose()?
+                .into(),
+            (Op::And, _) => self.any(args, false, |own, arg| own.value(arg))?,
+            (Op::Or, _) => self.any(args, true, |own, arg| own.value(arg))?,
+            (Op::Not, _) => truth(&self.value(&args[0])?).map(|truth| !truth).into(),
+            (Op::IsNull, _) => self.value(&args[0])?.is_null().into(),
+            (Op::Compare(comparison), _) => {
+                compare(*comparison, &self.value(&args[0])?, &self.value(&args[1])?, Collation::of(args))
+            }
+            (Op::In, _) => {
+                let (value, collation) = (self.value(&args[0])?, Collation::of(args));
+                self.any(&args[1..], true, |own, arg| {
+                    Ok(compare(Comparison::Equal, &value, &own.value(arg)?, collation))
+                })?
+            }
+            _ => return Err(Error::unsupported("a subquery or a system function in this place")),
+        })
+    }
+
+    fn values(&mut self, exprs: &[Expr]) -> Result<Vec<SqlValue>> {
+        exprs.iter().map(|expr| self.value(expr)).collect()
+    }
+
+    fn case(&mut self, args: &[Expr]) -> Result<SqlValue> {
+        for arm in args.chunks_exact(2) {
+            if truth(&self.value(&arm[0])?) == Some(true) {
+                return self.value(&arm[1]);
+            }
+        }
+        self.value(&args[args.len() - 1])
+    }
+
+    /// `decisive` if any test gives that; else unknown if any is; else the opposite.
+    fn any(
+        &mut self,
+        args: &[Expr],
+        decisive: bool,
+        mut test: impl FnMut(&mut Self, &Expr) -> Result<SqlValue>,
+    ) -> Result<SqlValue> {
+        let mut outcome = Some(!decisive);
+        for arg in args {
+            match truth(&test(self, arg)?) {
+                Some(truth) if truth == decisive => return Ok(decisive.into()),
+                Some(_) => {}
+                None => outcome = None,
+            }
+        }
+        Ok(outcome.into())
+    }
+}
+
+pub(super) fn truth(value: &SqlValue) -> Option<bool> {
+    if let SqlValue::Bit(truth) = value { Some(*truth) } else { None }
+}
+
+fn compare(comparison: Comparison, a: &SqlValue, b: &SqlValue, collation: Collation) -> SqlValue {
+    let tests = [
+        Ordering::is_eq,
+        Ordering::is_ne,
+        Ordering::is_lt,
+        Ordering::is_le,
+        Ordering::is_gt,
+        Ordering::is_ge,
+    ];
+    types::compare(a, b, collation).map(tests[comparison as usize]).into()
+}
+
+impl Session {
+    /// `row` is what the expression's columns are read from.
+    pub(crate) fn evaluate(&mut self, expr: &Expr, row: &[SqlValue]) -> Result<SqlValue> {
+        Evaluation { session: Some(self), row }.value(expr)
+    }
+
+    pub(crate) fn evaluate_all(&mut self, exprs: &[Expr], row: &[SqlValue]) -> Result<Vec<SqlValue>> {
+        Evaluation { session: Some(self), row }.values(exprs)
+    }
+
+    pub(crate) fn all_rows(&mut self, sql: &Sql) -> Result<Rows> {
+        let mut rows = Vec::new();
+        self.run_sql(sql, None, &mut |row| {
+            rows.push(std::mem::take(row));
+            Ok(true)
+        })?;
+        Ok(rows)
+    }
+
+    pub(super) fn each_row(&mut self, source: &RowSource, visit: &mut Visit) -> Result<()> {
+        let (rows, filter) = match source {
+            RowSource::Query(sql) => return self.run_sql(sql, None, visit).map(drop),
+            RowSource::Supplied => return Ok(()),
+            RowSource::Computed { rows, filter } => (rows, filter),
+        };
+        if let Some(filter) = filter
+            && truth(&self.evaluate(filter, &[])?) != Some(true)
+        {
+            return Ok(());
+        }
+        for row in rows {
+            if !visit(&mut self.evaluate_all(row, &[])?)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how many rows the statement changed.
+    pub(super) fn run_sql(
+        &mut self,
+        sql: &Sql,
+        last_identity: Option<i64>,
+        visit: &mut Visit,
+    ) -> Result<u64> {
+        let database = sql.database.clone().unwrap_or_else(|| self.database.clone());
+        self.switched(&database, |session| session.prepare_for(sql))?;
+        let mut values = Vec::with_capacity(sql.parameters.len());
+        for parameter in &sql.parameters {
+            self.bind_parameter(parameter, last_identity, &mut values)?;
+        }
+        self.switched(&database, |session| {
+            session.enter(Intent::Catalog)?.run(&sql.text, values, &sql.types, visit)
+        })
+    }
+
+    /// Starts the transaction and takes the locks that the statement needs.
+    fn prepare_for(&mut self, sql: &Sql) -> Result<()> {
+        if sql.database.is_none() {
+            return Ok(());
+        }
+        let is_sqlite = self.engine() == Engine::Sqlite;
+        let is_held = self.transaction.count > 0 || self.link()?.native == Native::Writing;
+        // A snapshot already keeps what was read from changing, and a write after it fails if it must.
+        let has_snapshot = self.options.isolation != Isolation::ReadCommitted
+            && self.options.isolation != Isolation::ReadUncommitted;
+        let wants_rows = sql.locks_rows || sql.locks.iter().any(|(_, hints)| hints.locks_rows);
+        let is_first = self.link()?.native == Native::None;
+        let locks = is_held
+            && if has_snapshot {
+                wants_rows && (is_first || !is_sqlite)
+            } else {
+                wants_rows || !sql.locks.is_empty()
+            };
+        // What is checked beforehand must be what the statement then sees.
+        let checks_first =
+            is_sqlite && sql.parameters.iter().any(|parameter| matches!(parameter, Parameter::Several(..)));
+        let link = self.enter(if locks {
+            Intent::Lock
+        } else if checks_first {
+            Intent::Scratch
+        } else {
+            Intent::Read
+        })?;
+        for (table, hints) in sql.locks.iter().filter(|_| locks && !is_sqlite) {
+            let mode = match (hints.locks_table, hints.locks_rows || link.has_changes) {
+                (true, _) => "EXCLUSIVE",
+                (_, true) => "SHARE ROW EXCLUSIVE",
+                _ => "SHARE",
+            };
+            link.batch(&format!("LOCK TABLE {} IN {mode} MODE", table.sql))?;
+        }
+        Ok(())
+    }
+
+    fn bind_parameter(
+        &mut self,
+        parameter: &Parameter,
+        last_identity: Option<i64>,
+        values: &mut Vec<SqlValue>,
+    ) -> Result<()> {
+        match parameter {
+            Parameter::Value(expr) => values.push(self.evaluate(expr, &[])?),
+            Parameter::Fallible(expr) => values.extend(match self.evaluate(expr, &[]) {
+                Ok(value) => [value, SqlValue::Null, SqlValue::Null],
+                Err(error)
+                    if error.ends < Ends::Request && !expr.any(&|part| matches!(part.op, Op::Host(..))) =>
+                {
+                    [SqlValue::Null, error.sql.number.into(), error.sql.message.into()]
+                }
+                Err(error) => return Err(error),
+            }),
+            Parameter::Rows(args, host) => {
+                let args = self.evaluate_all(args, &[])?;
+                values.push(rows_as_json(self.engine(), host(self, &args)?)?);
+            }
+            Parameter::Several(args, host) => {
+                let args = self.evaluate_all(args, &[])?;
+                values.extend(host(self, &args)?);
+            }
+            Parameter::LastIdentity => values.push(last_identity.into()),
+        }
+        Ok(())
+    }
+}
