@@ -40,7 +40,13 @@ pub enum Plan {
     },
     /// `SELECT … INTO`, which is planned again as an `INSERT` once its table exists.
     Create(ObjectName, TableDefinition),
-    Write(Write),
+    Write(Box<Write>),
+}
+
+impl From<Write> for Plan {
+    fn from(write: Write) -> Plan {
+        Plan::Write(write.into())
+    }
 }
 
 pub enum RowSource {

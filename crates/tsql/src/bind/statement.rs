@@ -34,7 +34,7 @@ impl Binder<'_> {
                 }
                 let tracking_context =
                     context.map(|context| coerce(context, types::binary_type(Some(128)))).transpose()?;
-                Ok(Plan::Write(crate::plan::Write { tracking_context, ..binder.write(write)? }))
+                Ok(crate::plan::Write { tracking_context, ..binder.write(write)? }.into())
             }
         })
     }
@@ -71,7 +71,7 @@ impl Binder<'_> {
         let slots: Vec<_> = first.iter().flat_map(|select| &select.items).filter_map(slot).collect();
         let bound = self.outermost_query(&query)?;
         match into {
-            Some(name) if has_table => self.insert_all(&name, bound).map(Plan::Write),
+            Some(name) if has_table => self.insert_all(&name, bound).map(Plan::from),
             Some(name) => table_like(&bound).map(|definition| Plan::Create(name, definition)),
             None if slots.is_empty() => {
                 Ok(Plan::Select { columns: result_columns(&bound), rows: self.row_source(bound)? })

@@ -106,7 +106,9 @@ pub(super) fn apply(name: &str, args: Vec<Expr>, result: SqlType) -> Expr {
 /// A conversion that is known to be allowed.
 pub(super) fn cast(value: Expr, to: SqlType) -> Expr {
     if let Op::Null(cell) = &value.op {
-        cell.iter().for_each(|cell| drop(cell.set(to)));
+        if let Some(cell) = cell {
+            cell.get_or_init(|| to);
+        }
         return Expr::null(to);
     }
     if value.ty == to {

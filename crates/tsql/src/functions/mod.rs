@@ -21,6 +21,7 @@ use rowtide_model::tsql::{DateTimeOffset, Decimal, SqlType, SqlValue};
 pub use self::arithmetic::{decimal_result, operator_name};
 pub use self::conversion::{fit_on_postgres, text_of_offset};
 pub use self::date_part::Part;
+#[allow(unused_imports)]
 pub use self::pattern::like;
 use crate::error::Result;
 use crate::tree::Expr;

@@ -78,7 +78,9 @@ impl Printer {
             }
             Op::Aggregate(aggregate) => self.aggregate(aggregate, expr)?,
             Op::Host(name, _) => {
-                return Err(Error::unsupported(format_args!("{name} with an argument that depends on a row")));
+                return Err(Error::unsupported(format_args!(
+                    "{name} with an argument that depends on a row"
+                )));
             }
             Op::Literal(_) | Op::Null(_) | Op::Variable(_) => unreachable!("these do not vary"),
         };

@@ -77,7 +77,7 @@ impl Session {
         let count = self.as_statement(|session| {
             let insert = |(types, rows): (Vec<SqlType>, Rows)| {
                 let planned =
-                    session.plan(None, |binder| binder.supplied_insert(write, &types).map(Plan::Write))?;
+                    session.plan(None, |binder| binder.supplied_insert(write, &types).map(Plan::from))?;
                 let Plan::Write(write) = &planned.plan else { unreachable!("it was planned as one") };
                 session.run_write(write, rows).map(|written| written.count)
             };
@@ -157,7 +157,7 @@ impl Session {
                     );
                 }
             }
-            Ok(Plan::Write(write))
+            Ok(write.into())
         });
         self.options.identity_insert = outer;
         planned

@@ -228,7 +228,10 @@ impl Session {
             StatementKind::Use(name) => self.use_database(name, sink),
             StatementKind::SetRowCount(count) => {
                 match self.operand(statement, count, Some(SqlType::BigInt))? {
-                    SqlValue::Int(count @ 0..) => Ok(self.options.row_limit = count as u64),
+                    SqlValue::Int(count @ 0..) => {
+                        self.options.row_limit = count as u64;
+                        Ok(())
+                    }
                     _ => Err(Error::new(
                         507,
                         "Invalid argument for SET ROWCOUNT. Must be a non-null non-negative integer.",
@@ -339,7 +342,10 @@ impl Session {
                 Err(Error::new(8107, "IDENTITY_INSERT is already ON for another table."))
             }
             Some(other) if *other != key => Ok(()),
-            _ => Ok(self.options.identity_insert = on.then_some(key)),
+            _ => {
+                self.options.identity_insert = on.then_some(key);
+                Ok(())
+            }
         }
     }
 

@@ -26,7 +26,7 @@ pub use self::evaluate::constant;
 pub use self::procedure::is_built_in_procedure;
 pub use self::temporary::Temporaries;
 pub use self::transaction::Transaction;
-pub use self::write::intent;
+
 use crate::Session;
 use crate::catalog::Entry;
 use crate::error::{Ends, Error, Result};

@@ -23,7 +23,7 @@ pub(crate) struct Written {
     pub result: Option<(Vec<SqlColumn>, Rows)>,
 }
 
-pub(crate) fn intent(table: &Table) -> Intent {
+fn intent(table: &Table) -> Intent {
     match (table.is_variable(), table.is_temporary()) {
         (true, _) => Intent::Scratch,
         (_, true) => Intent::Temporary,
@@ -249,7 +249,9 @@ fn turns(staged: &Staged, arm: &Arm, rows: &Rows, changes: &Rows) -> Vec<Vec<usi
     }
     let (mut turns, mut left) = (Vec::new(), (0..rows.len()).collect::<HashSet<_>>());
     while !turn.is_empty() {
-        turn.iter().for_each(|index| drop(left.remove(index)));
+        for index in &turn {
+            left.remove(index);
+        }
         let next = turn.iter().filter_map(|index| followers.remove(index)).collect();
         turns.push(std::mem::replace(&mut turn, next));
     }

@@ -82,7 +82,7 @@ impl From<rusqlite::Error> for Error {
         let text = text.split(" in SELECT ").next().unwrap_or_default().to_owned();
         let subject = text.split_once(": ").map_or("", |(_, subject)| subject).to_owned();
         let column = subject.rsplit('.').next().unwrap_or_default();
-        match error.sqlite_error().map_or(0, |error| error.extended_code) {
+        match error.sqlite_error().map_or(0, |error| error.extended_code.get()) {
             ffi::SQLITE_CONSTRAINT_PRIMARYKEY => {
                 super::duplicate_key(2627, "PRIMARY KEY constraint", &subject)
             }

@@ -191,7 +191,7 @@ impl Parser<'_> {
         let inner = self.as_value(inner)?;
         let kind = match inner.kind {
             kind if !is_minus => kind,
-            ExprKind::Literal(SqlValue::Int(number), SqlType::Int) if number != i32::MIN.into() => {
+            ExprKind::Literal(SqlValue::Int(number), SqlType::Int) if number != i64::from(i32::MIN) => {
                 ExprKind::Literal(SqlValue::Int(-number), SqlType::Int)
             }
             _ => ExprKind::Negate(inner.into()),

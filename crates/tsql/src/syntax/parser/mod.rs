@@ -89,7 +89,7 @@ fn name_of_parts(mut parts: Vec<String>) -> Option<ObjectName> {
 fn whole<T>(text: &str, part: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     let mut parser = Parser::new(text)?;
     let parsed = part(&mut parser)?;
-    match parser.errors.drain(..).next() {
+    match std::mem::take(&mut parser.errors).into_iter().next() {
         Some(error) => Err(error),
         None if parser.at_end() => Ok(parsed),
         None => Err(parser.unexpected_at(parser.next)),

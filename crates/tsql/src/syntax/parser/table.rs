@@ -86,7 +86,7 @@ impl Parser<'_> {
             column.is_nullable = is_nullable;
         } else if self.eat("IDENTITY") {
             let numbers = if self.at("(") { self.list_in_parentheses(Self::integer)? } else { vec![1, 1] };
-            let [seed, step @ (..0 | 1..)] = numbers[..] else {
+            let [seed, step @ (..=-1 | 1..)] = numbers[..] else {
                 return Err(self.unexpected_at(self.next - 1));
             };
             (column.identity, column.is_nullable) = (Some(Identity { seed, step }), false);
@@ -184,7 +184,9 @@ impl Parser<'_> {
                 self.advance();
                 self.list_in_parentheses(|parser| {
                     if parser.eat_any(&STORAGE_OPTIONS) {
-                        return parser.expect("=").map(|()| drop(parser.advance()));
+                        parser.expect("=")?;
+                        parser.advance();
+                        return Ok(());
                     }
                     match parser.eat_any(&[
                         "IGNORE_DUP_KEY = OFF",

@@ -1,0 +1,4 @@
+//! The language, through a session on each engine.
+
+mod corpus;
+mod harness;
