@@ -49,7 +49,10 @@ fn by<T: Ord>(a: &str, b: &str, read: impl Fn(&str) -> Option<T>) -> Ordering {
 fn instant(text: &str) -> Option<jiff::SignedDuration> {
     let pieces = jiff::fmt::temporal::Pieces::parse(text).ok()?;
     let local = pieces.date().to_datetime(pieces.time()?);
-    Some(local.duration_since(jiff::civil::DateTime::ZERO) - pieces.to_numeric_offset()?.duration_since(jiff::tz::Offset::UTC))
+    Some(
+        local.duration_since(jiff::civil::DateTime::ZERO)
+            - pieces.to_numeric_offset()?.duration_since(jiff::tz::Offset::UTC),
+    )
 }
 
 /// Ignores case and trailing spaces. Accents count only between texts whose letters are the same.
@@ -76,7 +79,10 @@ fn letters(text: &str) -> impl Iterator<Item = u32> {
         'đ' => [Some('d'), None],
         _ => [Some(letter).filter(|letter| !is_combining_mark(*letter)), None],
     };
-    folded(text).flat_map(plain).flatten().map(|letter| ASCII_WEIGHTS.get(letter as usize).copied().unwrap_or(512 + letter as u32))
+    folded(text)
+        .flat_map(plain)
+        .flatten()
+        .map(|letter| ASCII_WEIGHTS.get(letter as usize).copied().unwrap_or(512 + letter as u32))
 }
 
 fn accents(text: &str) -> impl Iterator<Item = char> {

@@ -17,6 +17,7 @@ fn first_load_under_writes(rig: &Rig) {
     drop(writers);
     assert!(!rig.sync(&["t"]).contains("copied"));
     rig.assert_equal("t");
+    assert!(rig.verify(&[]).ok().ends_with("equal"));
 }
 
 fn first_load_across_engines(rig: &Rig) {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 
-use rowtide::Engine;
 use rowtide_testkit::{Background, Database, Outcome, wait_until};
 
 /// Turns functions that take a `&Rig` into one test for each of these set-ups.
@@ -67,10 +66,6 @@ impl Rig {
         Rig::new(Database::sqlite(), Database::postgres(), "cdc")
     }
 
-    pub fn is_postgres(&self) -> bool {
-        self.source.engine() == Engine::Postgres
-    }
-
     /// The command line of the sync `s`, with these tables and options.
     pub fn arguments<'a>(&'a self, more: &[&'a str]) -> Vec<&'a str> {
         [&["sync", "--name", "s", "--to", self.target.url(), "--enable", self.feed], more].concat()
@@ -125,12 +120,8 @@ impl Rig {
         status["syncs"][0].clone()
     }
 
-    /// Adds the rows `(1, 'v1')` and so on.
     pub fn fill(&self, table: &str, rows: usize) {
-        self.source.sql(&format!(
-            "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})
-             INSERT INTO {table} (id, v) SELECT i, 'v' || i FROM n"
-        ));
+        fill(&self.source, table, rows);
     }
 
     /// Lets `days` pass, and then cleanup run.
@@ -160,6 +151,20 @@ impl Rig {
         }
         self.source.rowtide(&["cleanup"]).ok();
     }
+}
+
+/// Adds the rows `(1, 'v1')` and so on.
+pub fn fill(db: &Database, table: &str, rows: usize) {
+    db.sql(&format!(
+        "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})
+         INSERT INTO {table} (id, v) SELECT i, 'v' || i FROM n"
+    ));
+}
+
+/// Freezes a sync of a PostgreSQL source, and ends its leases as the server would some seconds later.
+pub fn freeze(sync: &Background, source: &Database) {
+    sync.signal("STOP");
+    source.sql("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'");
 }
 
 pub const MASK_KEY: &str = "a key for the tests alone";

@@ -15,7 +15,7 @@ const ENTRY_BYTES: usize = 80;
 const PARTS: usize = 16;
 
 /// What a batch does to a table. No key is both `new` and `changed`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Net {
     /// Rows that the table should not have yet. If it has, they count as changed.
     pub new: Rows,

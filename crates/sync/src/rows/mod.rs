@@ -27,8 +27,8 @@ pub enum Encoding {
     PostgresBinary,
 }
 
-/// Any number of rows, in bounded memory.
-#[derive(Default)]
+/// Any number of rows, in bounded memory. Clones share them.
+#[derive(Clone, Default)]
 pub struct Rows {
     encoding: Encoding,
     blocks: Vec<Block>,

@@ -19,8 +19,9 @@ pub struct Spool {
     in_file: Cell<u64>,
 }
 
+#[derive(Clone)]
 pub(super) enum Block {
-    Memory(Vec<u8>),
+    Memory(Arc<[u8]>),
     File { file: Arc<File>, offset: u64, size: usize },
 }
 
@@ -29,7 +30,7 @@ impl Spool {
         let size = bytes.len();
         if self.in_memory.get() + size <= MEMORY_BYTES {
             self.in_memory.update(|used| used + size);
-            return Ok(Block::Memory(bytes.to_vec()));
+            return Ok(Block::Memory(bytes.into()));
         }
         let mut slot = self.file.borrow_mut();
         let file = match &*slot {
@@ -45,7 +46,7 @@ impl Spool {
 impl Block {
     pub(super) fn read(&self) -> Result<Cow<'_, [u8]>> {
         match self {
-            Block::Memory(bytes) => Ok(bytes.into()),
+            Block::Memory(bytes) => Ok(Cow::Borrowed(bytes)),
             Block::File { file, offset, size } => {
                 let mut bytes = vec![0; *size];
                 file.read_exact_at(&mut bytes, *offset)?;

@@ -1,7 +1,7 @@
 //! Where a sync delivers.
 //!
 //! A new target implements [`Target`], gets a scheme in [`Address`], and passes the suite in
-//! `crates/rowtide/tests/sync/targets.rs`.
+//! `crates/rowtide/tests/sync/targets`.
 
 mod address;
 pub(crate) mod checkpoints;
@@ -10,8 +10,8 @@ mod json_lines;
 
 use std::sync::Arc;
 
-use rowtide_db::Result;
 use rowtide_db::state::consumers::Position;
+use rowtide_db::{Error, Result, Value};
 use serde::{Deserialize, Serialize};
 
 pub use self::address::Address;
@@ -36,6 +36,22 @@ pub trait Target: Send {
     /// all or nothing. Any other stores the checkpoint last, so after a crash it gets changes again.
     /// An error for a value names its table, key and column.
     fn commit(&mut self, steps: &[Step], checkpoint: &Checkpoint) -> Result<()>;
+
+    /// After a commit of these steps has failed: rows that the target will not take, if that was the
+    /// cause. A sync that keeps dead letters then commits again without them.
+    fn rejections(&mut self, _steps: &[Step]) -> Result<Vec<Rejection>> {
+        Ok(Vec::new())
+    }
+}
+
+/// A row that a target refuses for what it holds.
+#[derive(Clone, Debug)]
+pub struct Rejection {
+    /// The place of its step.
+    pub step: usize,
+    /// Just as the step has it.
+    pub row: Vec<Value>,
+    pub error: Error,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,11 +90,13 @@ pub struct Inspection {
     pub has_load: bool,
 }
 
+#[derive(Clone)]
 pub struct Step {
     pub shape: Arc<Shape>,
     pub action: Action,
 }
 
+#[derive(Clone)]
 pub enum Action {
     /// Brings the table from an earlier shape to this one.
     Reshape(Arc<Shape>),
