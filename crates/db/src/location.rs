@@ -20,6 +20,15 @@ impl Location {
             Location::Sqlite(path) => crate::sqlite::Session::open(path)?.into(),
         })
     }
+
+    /// The same database, for connections that leave nothing in their PostgreSQL session: no setting
+    /// and no prepared statement. They work through a pooler, and have their role's own defaults.
+    pub fn stateless(mut self) -> Location {
+        if let Location::Postgres(settings) = &mut self {
+            settings.is_stateless = true;
+        }
+        self
+    }
 }
 
 impl FromStr for Location {

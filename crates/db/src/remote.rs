@@ -54,6 +54,16 @@ impl Remote {
         }
     }
 
+    /// Waits no longer than `limit` for a connection.
+    pub fn within(mut self, limit: std::time::Duration) -> Remote {
+        match &mut self {
+            Remote::Database(Location::Postgres(settings)) => settings.connect_timeout = limit,
+            Remote::Tds(settings) => settings.connect_timeout = limit,
+            _ => {}
+        }
+        self
+    }
+
     /// The file or folder, if it is one.
     pub fn path(&self) -> Option<&Path> {
         match self {

@@ -18,6 +18,36 @@ pub struct Config {
     pub db: Option<String>,
     /// Each `[sync.NAME]`.
     pub sync: BTreeMap<String, Request>,
+    /// The `[programs]` that tasks may run, by name.
+    pub programs: BTreeMap<String, CommandLine>,
+}
+
+/// A path, or a path and its arguments.
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "a program is a path, or an array of a path and its arguments")]
+pub enum CommandLine {
+    Path(String),
+    Words(Vec<String>),
+}
+
+impl CommandLine {
+    pub fn words(&self) -> &[String] {
+        match self {
+            CommandLine::Path(path) => std::slice::from_ref(path),
+            CommandLine::Words(words) => words,
+        }
+    }
+
+    /// A bare name stays so, for `PATH`.
+    fn start_at(&mut self, folder: &Path) {
+        let path = match self {
+            CommandLine::Path(path) => Some(path),
+            CommandLine::Words(words) => words.first_mut(),
+        };
+        if let Some(path) = path.filter(|path| path.contains('/')) {
+            *path = folder.join(&path).display().to_string();
+        }
+    }
 }
 
 impl Config {
@@ -44,6 +74,7 @@ impl Config {
         for address in addresses.into_iter().flatten() {
             *address = resolve(address, path.parent().unwrap_or(path))?;
         }
+        config.programs.values_mut().for_each(|program| program.start_at(path.parent().unwrap_or(path)));
         Ok(config)
     }
 }

@@ -33,6 +33,7 @@
 pub mod config;
 pub mod jobs;
 mod lifecycle;
+pub mod queue;
 mod status;
 pub mod syncs;
 pub mod time;

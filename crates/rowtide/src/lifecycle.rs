@@ -3,7 +3,7 @@
 use rowtide_db::state::binding::{self, Standing};
 use rowtide_db::state::{installed_parts, require_administrator};
 
-use crate::{Connection, Error, Result, capture, tracking};
+use crate::{Connection, Error, Result, capture, queue, tracking};
 
 /// Lets jobs run in a restored, moved or promoted database. Its history is kept, and ends in a gap.
 ///
@@ -27,6 +27,7 @@ pub fn adopt(db: &mut Connection, replaces_original: bool) -> Result<bool> {
             crate::sync::adopt(db)?;
         }
         tracking::adopt(db)?;
+        queue::adopt(db, replaces_original)?;
         binding::rebind(db)
     })?;
     Ok(true)
@@ -37,6 +38,7 @@ pub fn uninstall(db: &mut Connection) -> Result<()> {
     crate::sync::uninstall(db)?;
     tracking::uninstall(db)?;
     capture::uninstall(db)?;
+    queue::uninstall(db)?;
     crate::servers::uninstall(db)?;
     match installed_parts(db)?.first() {
         Some(part) => Err(Error::invalid(format!("a newer rowtide has installed {part} here"))

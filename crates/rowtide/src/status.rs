@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Connection, Result, capture, tracking};
+use crate::{Connection, Result, capture, queue, tracking};
 
 /// What `rowtide status --format json` prints. A part that is not in use is `None`.
 #[derive(Clone, Debug, Serialize)]
@@ -12,6 +12,7 @@ pub struct Status {
     pub capture: Option<capture::Status>,
     pub tracking: Option<tracking::Overview>,
     pub syncs: Vec<crate::sync::Status>,
+    pub queue: Option<queue::Status>,
 }
 
 /// Looks, and runs no job.
@@ -21,5 +22,6 @@ pub fn status(db: &mut Connection) -> Result<Status> {
         capture: capture::status(db)?,
         tracking: tracking::overview(db)?,
         syncs: crate::sync::list(db)?,
+        queue: queue::status(db)?,
     })
 }

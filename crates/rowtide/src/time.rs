@@ -26,6 +26,24 @@ const DATES: [&str; 14] = [
 ];
 const CLOCKS: [&str; 5] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%I%p"];
 
+/// Like [`parse_moment`], but `15m` and `in 2 hours` lie ahead.
+pub fn parse_future(text: &str, now: &ZonedDateTime) -> Result<Timestamp> {
+    match text.trim().to_lowercase().trim_start_matches("in ").parse::<Span>() {
+        Ok(span) => Ok(now.checked_add(span).map_err(|_| unclear(text, "is too far away"))?.timestamp()),
+        Err(_) => parse_moment(text, now),
+    }
+}
+
+/// Reads a number of seconds, or a length such as `500ms`, `5m` or `7d`.
+pub fn parse_span(text: &str) -> Result<std::time::Duration> {
+    let in_seconds = |span: Span| span.total((Unit::Second, SpanRelativeTo::days_are_24_hours())).ok();
+    let seconds = text.trim().parse().ok().or_else(|| in_seconds(text.trim().to_lowercase().parse().ok()?));
+    seconds.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok()).ok_or_else(|| {
+        Error::invalid(format!("'{text}' is no length of time"))
+            .fix("write a number of seconds, or 500ms, 5m or 7d")
+    })
+}
+
 /// Reads `15m` or `2 days ago`, `yesterday`, `14:30`, or a date with or without a time. What names no
 /// zone is in that of `now`. A date alone is its midnight.
 pub fn parse_moment(text: &str, now: &ZonedDateTime) -> Result<Timestamp> {

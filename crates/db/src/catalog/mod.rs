@@ -12,7 +12,7 @@ use rowtide_model::{ColumnType, TableName};
 
 pub use self::conversion::{Conversion, Refusal};
 pub use self::mapping::{Fit, counterpart, fit, wider};
-pub use self::names::{Pattern, parse_identifier, parse_identifiers};
+pub use self::names::{Pattern, parse_identifier, parse_identifiers, parse_qualified};
 pub use self::postgres::{PostgresType, postgres_type};
 pub use self::selection::Selection;
 pub use self::types::column_type;
@@ -126,7 +126,7 @@ pub fn is_internal(engine: Engine, name: &TableName) -> bool {
         Engine::Postgres => {
             name.schema.starts_with("pg_")
                 || name.table.starts_with("rowtide_load_")
-                || ["information_schema", "cdc", "sys", "rowtide"].contains(&&*name.schema)
+                || ["information_schema", "cdc", "sys", "rowtide", "rowtide_worker"].contains(&&*name.schema)
         }
         Engine::Sqlite => {
             let table = &name.table;

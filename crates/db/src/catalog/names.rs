@@ -92,6 +92,14 @@ pub fn parse_identifiers(engine: Engine, text: &str) -> Result<Vec<String>> {
         .collect())
 }
 
+/// The parts of a name such as `sales.close_day`.
+pub fn parse_qualified(engine: Engine, text: &str) -> Result<Vec<String>> {
+    Ok(split(engine, text, '.')?
+        .iter()
+        .map(|name| name.replace(ANY_RUN, "*").replace(ANY_ONE, "?"))
+        .collect())
+}
+
 fn split(engine: Engine, text: &str, separator: char) -> Result<Vec<String>> {
     let malformed =
         |cause| Error::invalid(format!("the name '{text}' {cause}")).fix("write it as you would in SQL");

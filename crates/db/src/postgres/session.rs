@@ -133,9 +133,11 @@ impl Session {
         let display = DISPLAY_SETTINGS.map(|(name, value)| format!("SET {name} = '{value}';")).concat();
         // A database with no encoding may hold any bytes, and would refuse to send those as UTF-8.
         let client_encoding = if facts.try_get::<_, &str>(2)? == "SQL_ASCII" { "SQL_ASCII" } else { "UTF8" };
-        client.batch_execute(&format!(
-            "{display} {SESSION_SETTINGS}; SET client_encoding = '{client_encoding}'"
-        ))?;
+        if !settings.is_stateless {
+            client.batch_execute(&format!(
+                "{display} {SESSION_SETTINGS}; SET client_encoding = '{client_encoding}'"
+            ))?;
+        }
         Ok(Session {
             driver: Driver::new(client),
             settings: settings.clone(),
@@ -205,16 +207,26 @@ impl Session {
         }
     }
 
-    pub(crate) fn execute(&mut self, sql: Sql, params: &[Value]) -> Result<u64> {
+    fn run(&mut self, sql: Sql, params: &[Value]) -> Result<postgres::RowIter<'_>> {
+        let params = params.iter().map(values::Param);
+        if self.settings.is_stateless {
+            let (Sql::Literal(text) | Sql::Built(text)) = sql;
+            return Ok(self
+                .settled_client()?
+                .query_typed_raw(text, params.map(|param| (param, postgres::types::Type::UNKNOWN)))?);
+        }
         let statement = self.prepare(sql)?;
-        let mut rows = self.settled_client()?.query_raw(&statement, params.iter().map(values::Param))?;
+        Ok(self.settled_client()?.query_raw(&statement, params)?)
+    }
+
+    pub(crate) fn execute(&mut self, sql: Sql, params: &[Value]) -> Result<u64> {
+        let mut rows = self.run(sql, params)?;
         while rows.next()?.is_some() {}
         Ok(rows.rows_affected().unwrap_or(0))
     }
 
     pub(crate) fn query(&mut self, sql: Sql, params: &[Value]) -> Result<Vec<Vec<Value>>> {
-        let statement = self.prepare(sql)?;
-        let rows = self.settled_client()?.query_raw(&statement, params.iter().map(values::Param))?;
+        let rows = self.run(sql, params)?;
         let cells =
             |row: postgres::Row| (0..row.len()).map(|at| Ok(row.try_get::<_, values::Cell>(at)?.0)).collect();
         Ok(rows.map(cells).collect()?)

@@ -39,10 +39,12 @@ pub struct Settings {
     pub(super) database: String,
     pub(super) options: Option<String>,
     pub(super) application_name: String,
-    pub(super) connect_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
     pub(super) target: TargetSessionAttrs,
     pub(super) channel_binding: ChannelBinding,
     pub(super) tls: TlsSettings,
+    /// See [`crate::Location::stateless`].
+    pub(crate) is_stateless: bool,
     password: Option<String>,
     passfile: PathBuf,
 }
@@ -97,6 +99,7 @@ impl Settings {
                 client_key: take("sslkey")
                     .map_or_else(|| home.join(".postgresql/postgresql.key"), PathBuf::from),
             },
+            is_stateless: false,
             password: take("password"),
             passfile: take("passfile").map_or_else(|| home.join(".pgpass"), PathBuf::from),
         })

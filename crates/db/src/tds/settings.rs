@@ -18,7 +18,7 @@ pub struct Settings {
     pub(crate) user: String,
     pub(crate) password: Option<String>,
     pub(crate) database: Option<String>,
-    pub(super) connect_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
     pub(super) tls: TlsSettings,
 }
 

@@ -47,6 +47,11 @@ impl Context {
         self.db.as_deref().or(configured).ok_or_else(missing)?.parse()
     }
 
+    /// The database that holds the queue and the linked servers.
+    pub fn queue(&self) -> Result<Location> {
+        Ok(rowtide::queue::home(self.location()?).stateless())
+    }
+
     pub fn connect(&self) -> Result<Connection> {
         self.location()?.connect()
     }

@@ -84,6 +84,10 @@ impl Route {
         Ok(mapping.map(|mapping| Route { server: server.clone(), mapping }))
     }
 
+    pub fn server(&self) -> &LinkedServer {
+        &self.server
+    }
+
     /// If so, give the caller's own name and password to [`Remote::with_login`].
     pub fn uses_self(&self) -> bool {
         self.mapping.uses_self

@@ -43,6 +43,10 @@ record! {
 }
 
 impl LinkedServer {
+    pub fn is_named(&self, name: &str) -> bool {
+        self.key == name.trim().to_lowercase()
+    }
+
     /// Puts the server's name in front of an error.
     pub fn blame(&self, error: Error) -> Error {
         error.context(format!("linked server {}", self.name))
@@ -96,8 +100,7 @@ pub fn list(db: &mut Connection) -> Result<Vec<LinkedServer>> {
 
 /// Letter case does not matter.
 pub fn find(db: &mut Connection, name: &str) -> Result<Option<LinkedServer>> {
-    let key = name.trim().to_lowercase();
-    Ok(list(db)?.into_iter().find(|server| server.key == key))
+    Ok(list(db)?.into_iter().find(|server| server.is_named(name)))
 }
 
 /// Like [`find`], for a server that must exist.

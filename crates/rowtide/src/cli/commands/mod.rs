@@ -34,11 +34,13 @@ mod manage_syncs;
 mod server;
 mod status;
 mod sync;
+mod task;
 mod track;
 mod tracked_changes;
 mod uninstall;
 mod untrack;
 mod verify;
+mod worker;
 
 commands! {
     Demo => demo,
@@ -53,6 +55,8 @@ commands! {
     Job => job,
     Cleanup => cleanup,
     Server => server,
+    Task => task,
+    Worker => worker,
     Status => status,
     Inspect => inspect,
     Lsn => lsn,

@@ -51,7 +51,7 @@ struct Listed {
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
-    let mut db = context.connect()?;
+    let mut db = context.queue()?.connect()?;
     match arguments.action {
         Action::Add(arguments) => add(&mut db, arguments),
         Action::List { format } => list(&mut db, format),
@@ -72,6 +72,7 @@ fn add(db: &mut Connection, arguments: Add) -> Result<()> {
     let (existed, server) = db.transaction(|db| {
         let existed = servers::find(db, &name)?.is_some();
         let server = servers::add(db, &name, &url, password)?;
+        rowtide::queue::install(db)?;
         if let Some(limit) = max_tasks {
             servers::set_max_tasks(db, &name, Some(limit).filter(|limit| *limit > 0))?;
         }

@@ -25,7 +25,8 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
     if !status.syncs.is_empty() {
         super::manage_syncs::print(&status.syncs)?;
     }
-    status.tracking.iter().try_for_each(print_tracking)
+    status.tracking.iter().try_for_each(print_tracking)?;
+    status.queue.iter().try_for_each(super::task::print_status)
 }
 
 fn print_tracking(status: &tracking::Overview) -> Result<()> {

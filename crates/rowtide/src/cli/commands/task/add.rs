@@ -1,0 +1,188 @@
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::ZonedDateTime;
+use jiff::tz::TimeZone;
+use rowtide::queue::{self, NewTask, State, Work};
+use rowtide::time::{parse_future, parse_span};
+use rowtide::{Connection, Error, Result, Stop};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::cli::output::{count, say};
+
+/// A line holds one task, whose arguments may be written as a string with escapes.
+const MAX_LINE_BYTES: u64 = 32 << 20;
+/// About how much of a file is held in memory.
+const BATCH_BYTES: usize = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    options: Options,
+    /// Add all the tasks in a file (- is standard input), or none: one JSON object a line, with these
+    /// options as its keys. An option given here is each line's default
+    #[arg(long, value_name = "FILE")]
+    jsonl: Option<PathBuf>,
+    /// Wait until it has finished, and print its result in place of its id
+    #[arg(long, conflicts_with = "cron")]
+    wait: bool,
+}
+
+#[derive(clap::Args, Deserialize, Default)]
+#[serde(deny_unknown_fields, default)]
+struct Options {
+    /// The linked server whose workers run it
+    #[arg(long, required_unless_present = "jsonl", value_name = "NAME")]
+    server: Option<String>,
+    /// By default, the one in the server's URL
+    #[arg(long)]
+    database: Option<String>,
+    /// A procedure or function on the server
+    #[arg(long, conflicts_with = "program", required_unless_present_any = ["program", "jsonl"])]
+    procedure: Option<String>,
+    /// A program that the workers' configuration names
+    #[arg(long, value_name = "NAME")]
+    program: Option<String>,
+    /// An object of named arguments, or an array of them in order
+    #[arg(long, value_name = "JSON")]
+    #[serde(deserialize_with = "as_text")]
+    args: Option<String>,
+    /// Higher runs first [default: 0]
+    #[arg(long, allow_negative_numbers = true, value_name = "N")]
+    priority: Option<i16>,
+    /// Not before this time, or after this long, such as 15m
+    #[arg(long, value_name = "TIME")]
+    #[serde(alias = "run-at")]
+    run_at: Option<String>,
+    /// Add a task at each of these times, such as '0 2 * * * Europe/Berlin' (by default UTC)
+    #[arg(long)]
+    cron: Option<String>,
+    /// Replace the task with this key that has not started, if there is one
+    #[arg(long)]
+    #[serde(deserialize_with = "as_text")]
+    key: Option<String>,
+    /// Run tasks with this key one at a time, oldest first [default: --key]
+    #[arg(long, value_name = "KEY")]
+    #[serde(alias = "order-key", deserialize_with = "as_text")]
+    order_key: Option<String>,
+    /// [default: 5]
+    #[arg(long, value_name = "N")]
+    #[serde(alias = "max-attempts")]
+    max_attempts: Option<u16>,
+    /// For each attempt, such as 30 or 5m [default: 1h]
+    #[arg(long, value_name = "SECONDS")]
+    #[serde(deserialize_with = "as_text")]
+    timeout: Option<String>,
+    /// The pause after the first failure, which then doubles [default: 2s]
+    #[arg(long, value_name = "SECONDS")]
+    #[serde(alias = "retry-delay", deserialize_with = "as_text")]
+    retry_delay: Option<String>,
+}
+
+/// A string's content, or any other JSON as it is written.
+fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let json = Option::<&RawValue>::deserialize(deserializer)?.map(RawValue::get);
+    Ok(json.map(|json| serde_json::from_str(json).unwrap_or_else(|_| json.into())))
+}
+
+impl Options {
+    fn to_task(&self, defaults: &Options, now: &ZonedDateTime) -> Result<NewTask> {
+        let text =
+            |field: fn(&Options) -> &Option<String>| field(self).clone().or_else(|| field(defaults).clone());
+        let duration =
+            |text: Option<String>, default: Duration| text.map_or(Ok(default), |text| parse_span(&text));
+        let named = if self.procedure.is_some() || self.program.is_some() { self } else { defaults };
+        let work = match (&named.procedure, &named.program) {
+            (Some(procedure), None) => Work::Procedure(procedure.clone()),
+            (None, Some(program)) => Work::Program(program.clone()),
+            _ => return Err(Error::invalid("a task has either a procedure or a program")),
+        };
+        let task = NewTask::new(
+            text(|it| &it.server).ok_or_else(|| Error::invalid("the task names no server"))?,
+            work,
+        );
+        Ok(NewTask {
+            database: text(|it| &it.database),
+            args: text(|it| &it.args).unwrap_or(task.args),
+            priority: self.priority.or(defaults.priority).unwrap_or(task.priority),
+            run_at: text(|it| &it.run_at).map(|time| parse_future(&time, now)).transpose()?,
+            cron: text(|it| &it.cron),
+            key: text(|it| &it.key),
+            order_key: text(|it| &it.order_key),
+            max_attempts: self.max_attempts.or(defaults.max_attempts).unwrap_or(task.max_attempts),
+            timeout: duration(text(|it| &it.timeout), task.timeout)?,
+            retry_delay: duration(text(|it| &it.retry_delay), task.retry_delay)?,
+            ..task
+        })
+    }
+}
+
+pub fn run(db: &mut Connection, arguments: Arguments) -> Result<()> {
+    let Arguments { options, jsonl, wait } = arguments;
+    let now = db.now()?.to_zoned_datetime(TimeZone::system());
+    if let Some(path) = jsonl {
+        let ids = db.transaction(|db| add_lines(db, &path, &options, &now))?;
+        say!("Added {}.", count(ids.len() as i64, "task"))?;
+        return ids.into_iter().filter(|_| wait).try_for_each(|id| finish(db, id));
+    }
+    let task = options.to_task(&Options::default(), &now)?;
+    queue::checker().check(db, &task)?;
+    let id = queue::enqueue(db, &task)?;
+    if wait { finish(db, id) } else { say!("{id}") }
+}
+
+fn add_lines(db: &mut Connection, path: &Path, defaults: &Options, now: &ZonedDateTime) -> Result<Vec<i64>> {
+    let unreadable =
+        |error: std::io::Error| Error::invalid(format!("cannot read {}: {error}", path.display()));
+    let mut input: Box<dyn BufRead> = match path.to_str() {
+        Some("-") => Box::new(std::io::stdin().lock()),
+        _ => Box::new(BufReader::new(std::fs::File::open(path).map_err(unreadable)?)),
+    };
+    let (mut checker, mut ids, mut batch, mut bytes) = (queue::checker(), Vec::new(), Vec::new(), 0);
+    for number in 1.. {
+        let mut line = Vec::new();
+        if input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(unreadable)? == 0 {
+            break;
+        }
+        let task = parse_line(&line)
+            .and_then(|options| options.map(|options| options.to_task(defaults, now)).transpose());
+        let checked =
+            task.and_then(|task| task.iter().try_for_each(|task| checker.check(db, task)).map(|()| task));
+        batch.extend(checked.map_err(|error| error.context(format!("line {number}")))?);
+        bytes += line.len() + defaults.args.as_ref().map_or(0, String::len);
+        if bytes > BATCH_BYTES {
+            ids.extend(queue::enqueue_all(db, &std::mem::take(&mut batch))?);
+            bytes = 0;
+        }
+    }
+    ids.extend(queue::enqueue_all(db, &batch)?);
+    Ok(ids)
+}
+
+/// `None` if it is blank.
+fn parse_line(line: &[u8]) -> Result<Option<Options>> {
+    if line.len() as u64 == MAX_LINE_BYTES {
+        return Err(Error::invalid(format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20)));
+    }
+    let text =
+        str::from_utf8(line).map_err(|_| Error::invalid("it is not UTF-8").fix("save the file as UTF-8"))?;
+    match text.trim_start_matches('\u{feff}').trim() {
+        "" => Ok(None),
+        object if object.starts_with('{') => serde_json::from_str(object)
+            .map_err(|error| Error::invalid(error.to_string().replace(" line 1 ", " "))),
+        _ => Err(Error::invalid("it is no JSON object").fix("write each task as one object on one line")),
+    }
+}
+
+fn finish(db: &mut Connection, id: i64) -> Result<()> {
+    let task = queue::wait(db, id, &Stop::default())?;
+    match task.state {
+        State::Succeeded => task.result.iter().try_for_each(|result| say!("{}", result.text())),
+        state => {
+            let error = task.error.map(|error| format!(": {error}")).unwrap_or_default();
+            Err(Error::failed(format!("task {id} is {}{error}", state.name())))
+        }
+    }
+}
