@@ -49,10 +49,10 @@ fn fire(db: &mut Connection, id: i64, cron: &str, now: Timestamp) -> Result<i64>
     let task = db.query_one(&sql(db, copy), params![id, now])?;
     match cron.parse::<Schedule>().map(|schedule| schedule.next_after(now)) {
         Ok(Some(next)) => {
-            drop(db.execute("UPDATE rowtide.live_tasks SET run_at = $2 WHERE id = $1", params![id, next])?)
+            _ = db.execute("UPDATE rowtide.live_tasks SET run_at = $2 WHERE id = $1", params![id, next])?
         }
-        Ok(None) => drop(finish::close(db, &[id], State::Succeeded, None, now)?),
-        Err(error) => drop(finish::close(db, &[id], State::Dead, Some(Error::cause(&error)), now)?),
+        Ok(None) => _ = finish::close(db, &[id], State::Succeeded, None, now)?,
+        Err(error) => _ = finish::close(db, &[id], State::Dead, Some(Error::cause(&error)), now)?,
     }
     Ok(task)
 }

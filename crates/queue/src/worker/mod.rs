@@ -151,6 +151,7 @@ impl Shared {
         while !claimer.is_finished() {
             if stop.is_requested() && stopped_at.is_none() {
                 self.pool.stop_claiming();
+                tracing::info!("stopping; running tasks have {:?} to end", self.worker.grace);
                 stopped_at = Some(Instant::now());
             }
             match stopped_at.and_then(|time| time.elapsed().checked_sub(self.worker.grace)) {

@@ -10,7 +10,7 @@ use crate::store::finish::Ending;
 use crate::{Attempt, Failure};
 
 /// Enough for a T-SQL session. Only what is used takes memory.
-pub(super) const STACK_SIZE: usize = 64 << 20;
+pub(super) const STACK_SIZE: usize = 128 << 20;
 /// An idle slot gives up its connections after this long.
 const IDLE: Duration = Duration::from_secs(60);
 

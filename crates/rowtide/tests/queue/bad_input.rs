@@ -8,7 +8,8 @@ use crate::support::*;
 on_both_engines!(malformed_tasks_and_commands_are_refused);
 
 fn malformed_tasks_and_commands_are_refused(db: &Database) {
-    db.rowtide(&["task", "add", "--server", "nowhere", "--program", "p"]).fails_with(&["no linked server nowhere"]);
+    db.rowtide(&["task", "add", "--server", "nowhere", "--program", "p"])
+        .fails_with(&["no linked server nowhere"]);
     db.link().rowtide(&["worker", "--server", "nowhere"]).fails_with(&["no linked server nowhere"]);
     let (long, deep) = ("k".repeat(1001), "[".repeat(100_000));
     for (option, value, cause) in [
@@ -24,7 +25,8 @@ fn malformed_tasks_and_commands_are_refused(db: &Database) {
         ("--priority", "99999", "priority"),
         ("--key", &long, "1 to 1000 bytes"),
     ] {
-        db.rowtide(&["task", "add", "--server", "here", "--program", "p", option, value]).fails_with(&[cause]);
+        db.rowtide(&["task", "add", "--server", "here", "--program", "p", option, value])
+            .fails_with(&[cause]);
     }
     let huge = task("p", &format!("[\"{}\"]", "x".repeat(8 << 20)));
     assert!(queue::enqueue(&mut db.connect(), &huge).unwrap_err().cause().contains("at most 8 MiB"));
@@ -68,7 +70,8 @@ fn sql_refuses_what_it_can_know_and_the_rest_fails_alone() {
     ] {
         db.try_sql(&format!("SELECT rowtide.enqueue({arguments})")).fails_with(&[cause]);
     }
-    let enqueue = |arguments| db.sql(&format!("SELECT rowtide.enqueue('here', {arguments})")).parse().unwrap();
+    let enqueue =
+        |arguments| db.sql(&format!("SELECT rowtide.enqueue('here', {arguments})")).parse().unwrap();
     let hopeless = [
         ("'nope'", "no procedure"),
         ("'\"unclosed'", "unclosed"),

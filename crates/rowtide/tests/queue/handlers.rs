@@ -69,8 +69,9 @@ fn a_retry_waits_for_its_pause(db: &Database) {
 
 fn a_panic_or_bad_arguments_fail_that_task_alone(db: &Database) {
     db.link();
-    let [panics, misfits, unknown, fine] = [("div", "[0]"), ("div", r#"["x"]"#), ("nope", "{}"), ("div", "[2]")]
-        .map(|(program, args)| db.enqueue(task(program, args)));
+    let [panics, misfits, unknown, fine] =
+        [("div", "[0]"), ("div", r#"["x"]"#), ("nope", "{}"), ("div", "[2]")]
+            .map(|(program, args)| db.enqueue(task(program, args)));
     drain(db.worker().handler("div", |attempt| Ok(10 / attempt.args::<[i64; 1]>()?[0])));
     let ended = |id| (db.task(id).state, db.task(id).attempts);
     assert_eq!([panics, misfits, unknown].map(ended), [(State::Dead, 5), (State::Dead, 1), (State::Dead, 1)]);
@@ -82,15 +83,17 @@ fn a_panic_or_bad_arguments_fail_that_task_alone(db: &Database) {
 
 fn a_timeout_ends_even_a_handler_that_ignores_it(db: &Database) {
     db.link();
-    let brief = |program| NewTask { timeout: Duration::from_millis(100), max_attempts: 1, ..task(program, "{}") };
+    let brief =
+        |program| NewTask { timeout: Duration::from_millis(100), max_attempts: 1, ..task(program, "{}") };
     let [heeds, ignores] = ["heeds", "ignores"].map(|program| db.enqueue(brief(program)));
     let after = db.enqueue(task("fine", "{}"));
     let release = Stop::default();
     let held = release.clone();
-    let mut worker = db.worker().handler("heeds", hang).handler("fine", |_| Ok(())).handler("ignores", move |_| {
-        held.sleep(NO_POLL);
-        Ok(())
-    });
+    let mut worker =
+        db.worker().handler("heeds", hang).handler("fine", |_| Ok(())).handler("ignores", move |_| {
+            held.sleep(NO_POLL);
+            Ok(())
+        });
     worker.concurrency = 1;
     drain(worker);
     release.request();
@@ -151,11 +154,14 @@ fn a_task_goes_to_a_worker_that_has_its_program(db: &Database) {
     let _workers = ["old", "new"].map(|name| start(db.worker().handler(name, move |_| Ok(name))));
     wait_until("both are there", || db.rowtide(&["status"]).ok().contains("2 workers"));
     let tasks: Vec<_> = ["old", "new"].repeat(50).into_iter().map(|name| task(name, "{}")).collect();
-    for (id, task) in queue::enqueue_all(&mut db.connect(), &tasks).unwrap().into_iter().zip(&tasks).step_by(7) {
+    for (id, task) in
+        queue::enqueue_all(&mut db.connect(), &tasks).unwrap().into_iter().zip(&tasks).step_by(7)
+    {
         assert!(result(&db.await_state(id, State::Succeeded)).contains(task.work.program().unwrap()));
     }
     wait_until("all have run", || db.count(State::Succeeded) == 100);
-    db.rowtide(&["task", "add", "--server", "here", "--program", "other"]).fails_with(&["no worker", "other"]);
+    db.rowtide(&["task", "add", "--server", "here", "--program", "other"])
+        .fails_with(&["no worker", "other"]);
 }
 
 fn enqueuing_is_part_of_the_open_transaction(db: &Database) {
@@ -172,7 +178,8 @@ fn list_and_status_show_what_there_is(db: &Database) {
     queue::enqueue_all(&mut db.link().connect(), &vec![task("a", "{}"); 1200]).unwrap();
     let later = db.add(&["--program", "b", "--run-at", "2h", "--args", r#"{"n": 12345678901234567890.10}"#]);
     let listed = |options: &[&str]| db.rowtide(&[&["task", "list", "--format", "jsonl"], options].concat());
-    let ids: Vec<_> = listed(&["--limit", "0"]).json_lines().iter().map(|task| task["id"].as_i64().unwrap()).collect();
+    let ids: Vec<_> =
+        listed(&["--limit", "0"]).json_lines().iter().map(|task| task["id"].as_i64().unwrap()).collect();
     assert!(ids.into_iter().eq((1..=later).rev()));
     assert_eq!(listed(&["--state", "Scheduled", "--server", "HERE"]).json_lines().len(), 1);
     assert!(db.rowtide(&["task", "show", &later.to_string()]).ok().contains("12345678901234567890.10"));

@@ -25,7 +25,8 @@ fn a_key_that_is_running_runs_once_more_with_the_last_arguments(db: &Database) {
     assert_eq!(db.enqueue(keyed(1)), first);
     let (seen, release) = (Seen::default(), Stop::default());
     let (note, held) = (seen.handler(), release.clone());
-    let _worker = start(db.worker().handler("note", move |attempt| note(attempt).inspect(|_| held.sleep(NO_POLL))));
+    let _worker =
+        start(db.worker().handler("note", move |attempt| note(attempt).inspect(|_| held.sleep(NO_POLL))));
     db.await_state(first, State::Running);
     let later = [2, 3, 4].map(|number| db.enqueue(keyed(number)));
     assert_eq!(later, [later[0]; 3]);
@@ -81,7 +82,8 @@ fn a_task_that_an_open_transaction_replaces_runs_after_its_commit() {
     let db = Database::postgres();
     let (seen, release) = (Seen::default(), Stop::default());
     let (note, held) = (seen.handler(), release.clone());
-    let mut worker = db.link().worker().handler("note", move |attempt| note(attempt).inspect(|_| held.sleep(NO_POLL)));
+    let mut worker =
+        db.link().worker().handler("note", move |attempt| note(attempt).inspect(|_| held.sleep(NO_POLL)));
     worker.lease = NO_POLL;
     let _worker = start(worker);
     let first = db.await_state(db.enqueue(keyed(1)), State::Running).id;

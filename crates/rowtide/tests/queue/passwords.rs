@@ -17,7 +17,8 @@ fn passwords_work_and_show_nowhere(db: &Database) {
     wait_until("it asks for a password", || remote.as_role("tasks:x").try_sql("SELECT").code != Some(0));
     std::fs::write(db.folder().join("password"), format!("\u{feff}{SECRET}\r\n")).unwrap();
     let rowtide = |arguments: &[&str]| -> Outcome {
-        let outcome = run(db.command(arguments).env("XDG_CONFIG_HOME", db.folder()).env("REMOTE", SECRET), "");
+        let outcome =
+            run(db.command(arguments).env("XDG_CONFIG_HOME", db.folder()).env("REMOTE", SECRET), "");
         assert!(!format!("{}{}", outcome.stdout, outcome.stderr).contains(SECRET), "{outcome:?}");
         outcome
     };
@@ -33,11 +34,15 @@ fn passwords_work_and_show_nowhere(db: &Database) {
         let id = db.add(&["--procedure", "note", "--args", "[1]", "--max-attempts", "1"]);
         rowtide(&["worker", "--server", "here", "--drain"]).ok();
         assert_eq!(db.task(id).state, state);
-        for command in [&["server", "list", "--format", "json"][..], &["status"], &["task", "show", &id.to_string()]] {
+        for command in
+            [&["server", "list", "--format", "json"][..], &["status"], &["task", "show", &id.to_string()]]
+        {
             rowtide(command).ok();
         }
-        let stored: String =
-            db.connect().query_one("SELECT url || password FROM rowtide.servers, rowtide.server_logins", &[]).unwrap();
+        let stored: String = db
+            .connect()
+            .query_one("SELECT url || password FROM rowtide.servers, rowtide.server_logins", &[])
+            .unwrap();
         assert!(!stored.contains(SECRET));
     }
     assert_error(&db.task(4), &["linked server here", "password authentication failed"]);

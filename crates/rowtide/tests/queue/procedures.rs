@@ -54,7 +54,10 @@ fn a_repointed_server_takes_effect_in_a_running_worker(db: &Database) {
     wait_until("it has run", || db.count(State::Succeeded) == 1);
     db.rowtide(&["server", "add", "here", second.url()]).ok();
     db.await_state(db.add(&["--procedure", "note", "--args", "[2]"]), State::Succeeded);
-    db.await_state(db.add(&["--procedure", "note", "--args", "[3]", "--database", "postgres"]), State::Succeeded);
+    db.await_state(
+        db.add(&["--procedure", "note", "--args", "[3]", "--database", "postgres"]),
+        State::Succeeded,
+    );
     assert_eq!([first, second].map(|remote| remote.sql("SELECT n FROM effects")), ["1\n3", "2"]);
 }
 
@@ -111,7 +114,9 @@ fn a_procedure_that_fails_commits_or_overruns_leaves_no_effect() {
         ("overruns", "PERFORM pg_sleep(600)", "timed out"),
     ];
     let ids = cases.map(|(name, statement, _)| {
-        db.sql(&format!("CREATE PROCEDURE {name}() LANGUAGE plpgsql AS $$ BEGIN CALL note(1); {statement}; END $$"));
+        db.sql(&format!(
+            "CREATE PROCEDURE {name}() LANGUAGE plpgsql AS $$ BEGIN CALL note(1); {statement}; END $$"
+        ));
         let timeout = if name == "overruns" { "1" } else { "600" };
         db.add(&["--procedure", name, "--timeout", timeout, "--max-attempts", "2", "--retry-delay", "0"])
     });
@@ -145,7 +150,9 @@ fn receipts_go_with_their_tasks() {
     let db = with_effects();
     let [old, _] = ["[1]", "[2]"].map(|args| db.link().add(&["--procedure", "note", "--args", args]));
     db.drain(&[]);
-    db.sql(&format!("UPDATE rowtide.finished_tasks SET finished_at = now() - interval '8 days' WHERE id = {old}"));
+    db.sql(&format!(
+        "UPDATE rowtide.finished_tasks SET finished_at = now() - interval '8 days' WHERE id = {old}"
+    ));
     let _worker = db.spawn_worker(&[]);
     wait_until("one receipt is left", || db.sql("SELECT task FROM rowtide_worker.receipts") == "2");
     assert_eq!(db.count(State::Succeeded), 1);

@@ -37,7 +37,8 @@ fn adding_can_wait_for_the_result(db: &Database) {
 #[test]
 fn only_configured_programs_run() {
     let db = Database::sqlite();
-    let [greeted, path, bare] = ["greet", "/bin/true", "true"].map(|name| db.link().enqueue(task(name, "{}")));
+    let [greeted, path, bare] =
+        ["greet", "/bin/true", "true"].map(|name| db.link().enqueue(task(name, "{}")));
     let own = db.enqueue(task("own", "{}"));
     db.script("own", "echo 7");
     let config = "\u{feff}[programs]\r\ngreet = [\"echo\", \"a  $HOME\"]\r\nown = \"../own.sh\"\r\n";

@@ -51,7 +51,9 @@ fn an_enqueuer_can_do_nothing_else() {
     assert!(app.rowtide(&["status"]).ok().contains("pg_monitor"));
     owner.sql("GRANT SELECT ON rowtide.tasks TO app");
     assert!(app.rowtide(&["task", "show", &id]).ok().contains("succeeded"));
-    for command in [&["task", "cancel", &id][..], &["worker", "--server", "here"], &["server", "add", "here", app.url()]] {
+    for command in
+        [&["task", "cancel", &id][..], &["worker", "--server", "here"], &["server", "add", "here", app.url()]]
+    {
         app.rowtide(command).fails_with(&["belong to the role owner"]);
     }
 }

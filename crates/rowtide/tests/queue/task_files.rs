@@ -34,7 +34,10 @@ fn files_as_windows_and_editors_save_them_give_the_same_tasks() {
         assert_eq!(add_file(&db, &content).ok(), "Added 2 tasks.");
         let listed = db.rowtide(&["task", "list", "--format", "jsonl", "--limit", "2"]).json_lines();
         let [keyed, plain] = [0, 1].map(|place| db.task(listed[place]["id"].as_i64().unwrap()));
-        assert_eq!((plain.program.as_deref(), plain.args.text(), plain.priority), (Some("é"), r#"{"n": 1.10}"#, 3));
+        assert_eq!(
+            (plain.program.as_deref(), plain.args.text(), plain.priority),
+            (Some("é"), r#"{"n": 1.10}"#, 3)
+        );
         assert_eq!((keyed.key.as_deref(), keyed.max_attempts), (Some("7"), 2));
         assert_eq!(keyed.run_at.to_string(), "2090-01-02T03:04:00Z");
         db.rowtide(&["task", "cancel", &keyed.id.to_string()]).ok();

@@ -32,7 +32,9 @@ fn a_sleeping_worker_is_woken_for_every_task(db: &Database) {
     let (mut connection, mut random) = (db.connect(), fastrand::Rng::with_seed(3));
     for _ in 0..80 {
         let id = rowtide::queue::enqueue(&mut connection, &task("fine", "{}")).unwrap();
-        wait_until("it has run", || rowtide::queue::get(&mut connection, id).unwrap().state == State::Succeeded);
+        wait_until("it has run", || {
+            rowtide::queue::get(&mut connection, id).unwrap().state == State::Succeeded
+        });
         std::thread::sleep(std::time::Duration::from_micros(random.u64(..8000)));
     }
 }
@@ -58,7 +60,8 @@ fn enqueuers_do_not_notify_a_busy_worker_and_never_send_task_data() {
     (worker.concurrency, worker.lease) = (1, NO_POLL);
     let _worker = start(worker);
     await_sleep(&db);
-    let large = "SELECT rowtide.enqueue('here', program => 'hang', args => to_jsonb(ARRAY[repeat('x', 100000)]))";
+    let large =
+        "SELECT rowtide.enqueue('here', program => 'hang', args => to_jsonb(ARRAY[repeat('x', 100000)]))";
     let busy = db.await_state(db.sql(large).parse().unwrap(), State::Running).id;
     assert!(listener.sql("SELECT").contains(r#"with payload "here""#));
 
@@ -76,7 +79,8 @@ fn a_worker_listens_again_after_losing_its_connections() {
     let db = Database::postgres();
     let _worker = never_polling(db.link());
     await_sleep(&db);
-    let id = db.sql(&format!("SELECT FROM (SELECT pg_terminate_backend(pid, 60000) {LISTENERS}) ended; {ENQUEUE}"));
+    let id = db
+        .sql(&format!("SELECT FROM (SELECT pg_terminate_backend(pid, 60000) {LISTENERS}) ended; {ENQUEUE}"));
     db.await_state(id.trim().parse().unwrap(), State::Succeeded);
     db.server().restart();
     await_sleep(&db);
@@ -120,7 +124,7 @@ listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transactio
     );
     let path = db.folder().join("pgbouncer.ini");
     std::fs::write(&path, settings).unwrap();
-    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/tools/pgbouncer/bin/pgbouncer"));
+    let mut command = Command::new("/usr/sbin/pgbouncer");
     let is_root = path.metadata().unwrap().uid() == 0;
     let pooler = Background::start(command.args(is_root.then_some("--user=nobody")).arg(path));
     wait_until("PgBouncer listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());

@@ -60,7 +60,12 @@ impl Postgres {
                     current_setting('synchronous_commit') = 'off'",
             &[],
         )?;
-        let interrupter = Arc::new(db.postgres().canceller()?);
+        let cancel = Arc::new(db.postgres().canceller());
+        // Cancelling makes a connection, which may hang.
+        let interrupter = Arc::new(move || {
+            let cancel = cancel.clone();
+            std::thread::spawn(move || cancel());
+        });
         Ok(Postgres { db, interrupter, signatures: HashMap::new(), has_receipts, commits_lazily })
     }
 

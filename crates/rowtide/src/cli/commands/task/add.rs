@@ -1,7 +1,9 @@
-use std::io::{BufRead, BufReader, Read};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
 use rowtide::queue::{self, NewTask, State, Work};
@@ -123,7 +125,9 @@ pub fn run(db: &mut Connection, arguments: Arguments) -> Result<()> {
     let Arguments { options, jsonl, wait } = arguments;
     let now = db.now()?.to_zoned_datetime(TimeZone::system());
     if let Some(path) = jsonl {
-        let ids = db.transaction(|db| add_lines(db, &path, &options, &now))?;
+        let input = open(&path)
+            .map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))?;
+        let ids = db.transaction(|db| add_lines(db, input, &options, &now))?;
         say!("Added {}.", count(ids.len() as i64, "task"))?;
         return ids.into_iter().filter(|_| wait).try_for_each(|id| finish(db, id));
     }
@@ -133,25 +137,38 @@ pub fn run(db: &mut Connection, arguments: Arguments) -> Result<()> {
     if wait { finish(db, id) } else { say!("{id}") }
 }
 
-fn add_lines(db: &mut Connection, path: &Path, defaults: &Options, now: &ZonedDateTime) -> Result<Vec<i64>> {
-    let unreadable =
-        |error: std::io::Error| Error::invalid(format!("cannot read {}: {error}", path.display()));
-    let mut input: Box<dyn BufRead> = match path.to_str() {
-        Some("-") => Box::new(std::io::stdin().lock()),
-        _ => Box::new(BufReader::new(std::fs::File::open(path).map_err(unreadable)?)),
+/// The text of a file or of standard input, as UTF-8 if it has a byte order mark.
+fn open(path: &Path) -> io::Result<impl BufRead + use<>> {
+    let file = if path == "-" {
+        // A slow pipe must not keep the transaction open.
+        let mut copy = tempfile::tempfile()?;
+        io::copy(&mut io::stdin(), &mut copy)?;
+        copy.rewind().map(|()| copy)?
+    } else {
+        File::open(path)?
     };
+    Ok(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)))
+}
+
+fn add_lines(
+    db: &mut Connection,
+    mut input: impl BufRead,
+    defaults: &Options,
+    now: &ZonedDateTime,
+) -> Result<Vec<i64>> {
     let (mut checker, mut ids, mut batch, mut bytes) = (queue::checker(), Vec::new(), Vec::new(), 0);
     for number in 1.. {
         let mut line = Vec::new();
-        if input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(unreadable)? == 0 {
+        if input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
             break;
         }
-        let task = parse_line(&line)
-            .and_then(|options| options.map(|options| options.to_task(defaults, now)).transpose());
-        let checked =
-            task.and_then(|task| task.iter().try_for_each(|task| checker.check(db, task)).map(|()| task));
-        batch.extend(checked.map_err(|error| error.context(format!("line {number}")))?);
-        bytes += line.len() + defaults.args.as_ref().map_or(0, String::len);
+        let at_line = |error: Error| error.context(format!("line {number}"));
+        for options in parse_line(&line).map_err(at_line)? {
+            let task = options.to_task(defaults, now).map_err(at_line)?;
+            checker.check(db, &task).map_err(at_line)?;
+            bytes += size_of::<NewTask>() + task.args.len();
+            batch.push(task);
+        }
         if bytes > BATCH_BYTES {
             ids.extend(queue::enqueue_all(db, &std::mem::take(&mut batch))?);
             bytes = 0;
@@ -161,19 +178,23 @@ fn add_lines(db: &mut Connection, path: &Path, defaults: &Options, now: &ZonedDa
     Ok(ids)
 }
 
-/// `None` if it is blank.
-fn parse_line(line: &[u8]) -> Result<Option<Options>> {
+/// No task if it is blank, and several if the file's lines end in a lone carriage return.
+fn parse_line(line: &[u8]) -> Result<Vec<Options>> {
     if line.len() as u64 == MAX_LINE_BYTES {
         return Err(Error::invalid(format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20)));
     }
     let text =
         str::from_utf8(line).map_err(|_| Error::invalid("it is not UTF-8").fix("save the file as UTF-8"))?;
-    match text.trim_start_matches('\u{feff}').trim() {
-        "" => Ok(None),
-        object if object.starts_with('{') => serde_json::from_str(object)
+    let parse = |object: &str| match object.starts_with('{') {
+        true => serde_json::from_str(object)
             .map_err(|error| Error::invalid(error.to_string().replace(" line 1 ", " "))),
-        _ => Err(Error::invalid("it is no JSON object").fix("write each task as one object on one line")),
-    }
+        false => Err(Error::invalid("it is no JSON object")),
+    };
+    let tasks: Result<_> =
+        text.split('\r').map(str::trim).filter(|text| !text.is_empty()).map(parse).collect();
+    tasks.map_err(|error| {
+        error.fix("write each task as one object on one line, with this command's options as keys")
+    })
 }
 
 fn finish(db: &mut Connection, id: i64) -> Result<()> {
