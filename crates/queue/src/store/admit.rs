@@ -18,7 +18,7 @@ pub fn admit(db: &mut Connection, server: &str) -> Result<bool> {
     as_worker(db, server, |db, now| {
         let due = "SELECT id, cron FROM rowtide.live_tasks
                    WHERE server = $1 AND state IN ('scheduled', 'recurring') AND run_at <= $2
-                   ORDER BY run_at LIMIT $3 {skip locked}";
+                   ORDER BY run_at LIMIT $3 + 0 {skip locked}";
         let due: Vec<(i64, Option<String>)> = db.query(&sql(db, due), params![server, now, BATCH])?;
         let mut ids = Vec::new();
         for (id, cron) in &due {

@@ -110,7 +110,7 @@ fn claim_on_sqlite(db: &mut Connection, request: Request) -> Result<Vec<Claimed>
         WHERE server = $1 AND state = 'ready' AND is_suspect = $4 AND {is for this worker}
           AND EXISTS (SELECT 1 FROM rowtide.workers w, rowtide.servers s
                       WHERE w.id = $2 AND s.key = $1 AND s.modified_at = $3)
-        ORDER BY -priority, id LIMIT $5";
+        ORDER BY -priority, id LIMIT $5 + 0";
     let ready: Vec<(i64, i64)> =
         db.query(&sql(db, ready), params![&server.key, worker, server.modified_at, suspects, wanted as i64])?;
     let mut bytes = 0;

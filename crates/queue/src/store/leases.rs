@@ -90,9 +90,9 @@ pub fn held(db: &mut Connection, worker: i64) -> Result<Vec<Token>> {
 /// Whether nothing is left but schedules, tasks for later, and those that wait behind them.
 pub fn is_drained(db: &mut Connection, server: &str) -> Result<bool> {
     as_worker(db, server, |db, now| {
-        let is_pending = "SELECT EXISTS (SELECT 1 FROM rowtide.task_turns WHERE server = $1) OR EXISTS (
-            SELECT 1 FROM rowtide.live_tasks
-            WHERE server = $1 AND state IN ('scheduled', 'recurring') AND (run_at <= $2 OR attempts > 0))";
+        let is_pending = "SELECT EXISTS (SELECT 1 FROM rowtide.task_turns WHERE server = $1)
+            OR EXISTS (SELECT 1 FROM rowtide.live_tasks WHERE server = $1 AND state IN ('scheduled', 'recurring') AND run_at <= $2)
+            OR EXISTS (SELECT 1 FROM rowtide.live_tasks WHERE server = $1 AND state = 'scheduled' AND attempts > 0)";
         // A claim needs no lock and goes from ready to running, so those are read in that order.
         Ok(!claim::is_any_ready(db, server)?
             && claim::count_running(db, server)? == 0

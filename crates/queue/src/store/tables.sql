@@ -27,6 +27,7 @@ CREATE TABLE rowtide.live_tasks (
 -- Each index holds only the tasks in one state, so no claim steps over tasks that cannot run.
 CREATE INDEX rowtide_tasks_ready ON rowtide.live_tasks (server, is_suspect, (-priority), id) WHERE state = 'ready';
 CREATE INDEX rowtide_tasks_due ON rowtide.live_tasks (server, run_at) WHERE state IN ('scheduled', 'recurring');
+CREATE INDEX rowtide_tasks_retried ON rowtide.live_tasks (server) WHERE state = 'scheduled' AND attempts > 0;
 CREATE INDEX rowtide_tasks_running ON rowtide.live_tasks (worker) WHERE state = 'running';
 CREATE INDEX rowtide_tasks_cancelled ON rowtide.live_tasks (worker) WHERE is_cancelled;
 CREATE UNIQUE INDEX rowtide_tasks_key ON rowtide.live_tasks (server, key, (cron IS NULL))

@@ -30,7 +30,12 @@ fn a_worker_that_stalled_cannot_report_its_task(db: &Database) {
     let stalled = db.spawn_worker(&["--lease", "2", "--program", &gated]);
     wait_until("it has started", || db.file("started") == "1");
     // On SQLite, a worker that froze in a write would keep everyone else out.
-    db.connect().transaction(|_| Ok(stalled.signal("STOP")).inspect(|()| db.touch("go1"))).unwrap();
+    let freeze = |_: &mut rowtide::Connection| {
+        stalled.signal("STOP");
+        Ok(())
+    };
+    db.connect().transaction(freeze).unwrap();
+    db.touch("go1");
     wait_until("the first attempt has succeeded unseen", || db.file("ended") == "1");
     let _other = db.spawn_worker(&["--program", &gated]);
     wait_until("the other worker has it", || db.file("started") == "1\n2");
