@@ -17,11 +17,12 @@ use crate::json;
 use crate::mask::MaskKey;
 use crate::rows::Encoding;
 use crate::shape::{Field, Form, Shape, meta};
-use crate::target::Nature;
+use crate::target::{Habits, Nature};
 
 pub(crate) struct Extraction {
     pub source: Source,
     pub shape: Arc<Shape>,
+    pub habits: Habits,
     /// One for each of the source's columns.
     known: Vec<KnownColumn>,
     filter: Option<String>,
@@ -75,6 +76,7 @@ impl Extraction {
             offers_binary: engine == Engine::Postgres && has_binary_forms(db, &shape)?,
             source,
             shape: shape.into(),
+            habits: Habits::default(),
             known: table.columns.clone(),
             filter: table.filter.clone(),
             mode: definition.mode,

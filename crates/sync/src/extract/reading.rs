@@ -29,7 +29,8 @@ impl Extraction {
     ) -> Result<Changed> {
         let is_folded = self.shape.form != Form::Events;
         // Only its old image shows that a row has left the filter.
-        let wants_old_images = self.mode == Mode::History || self.filter.is_some();
+        let wants_old_images =
+            self.mode == Mode::History || self.filter.is_some() || self.habits.wants_old_images;
         let reading = Reading { after, to, columns: &self.inputs(), is_folded, wants_old_images };
         let changes = feed.changes(db, &self.source, &reading)?;
         let (operation, mut condition) = (quote(meta::OPERATION), self.condition());
@@ -47,7 +48,10 @@ impl Extraction {
             {
                 *output = format!("CASE WHEN {condition} THEN {output} END");
             }
-            condition = format!("{operation} <> 2 OR {condition}");
+            condition = match self.habits.may_be_ahead {
+                true => "1 = 1".into(),
+                false => format!("{operation} <> 2 OR {condition}"),
+            };
         }
         let select = [&lead[..], &outputs].concat().join(", ");
         let query = format!("SELECT {select} FROM ({}) r WHERE {condition} {}", changes.query, changes.order);
@@ -63,7 +67,7 @@ impl Extraction {
         if self.shape.form == Form::Events {
             return Ok(Some(Action::Append(place, changed.rows)));
         }
-        let is_exact = place == Place::Table;
+        let is_exact = place == Place::Table && !self.habits.may_be_ahead;
         let keeps_deleted_values = is_exact && self.shape.form == Form::SoftDelete && changed.has_old_images;
         let folding = Folding { key: &self.shape.key, is_exact, keeps_deleted_values };
         Ok(Some(Action::Merge(place, folding.fold(&changed.rows, spool)?)))

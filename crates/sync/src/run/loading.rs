@@ -54,7 +54,9 @@ impl Session<'_> {
         }
         let mut steps = vec![self.step_for(table, Action::BeginLoad(sweep))];
         let extraction = &self.tables[table].extraction;
-        if extraction.shape.form == Form::Events && !(is_first && nature == Nature::Stream) {
+        // A load that the user has asked for may follow another source's events.
+        let has_no_past = is_first && nature == Nature::Stream && sweep != Sweep::Everything;
+        if extraction.shape.form == Form::Events && !has_no_past {
             let lead = self.feed.load_event(&mut self.db, start, number, meta::BREAK)?;
             let event = extraction.empty_event(&mut self.db, &lead)?;
             steps.push(self.step_for(table, Action::Append(Place::Load, event)));

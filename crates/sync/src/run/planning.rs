@@ -139,6 +139,10 @@ impl Session<'_> {
             self.send_with_states(vec![Step { shape: shape.clone(), action: Action::Reshape(old_shape) }])?;
         }
         let inspection = self.courier.settle()?.inspect(&shape)?;
+        if state.owed.is_none() && self.courier.settle()?.needs_refill(&shape)? {
+            state.owe(Sweep::Nothing);
+        }
+        planned.extraction.habits = self.habits;
         planned.extraction.prepare(inspection.encoding, self.job.mask_key.as_ref())?;
         if !inspection.has_table && state.live != Live::Absent {
             (state.live, state.load, planned.live_horizon) = (Live::Absent, None, None);

@@ -16,7 +16,7 @@ use crate::feed::{self, Feed, Position};
 use crate::json;
 use crate::rows::Spool;
 use crate::status::{Phase, Progress, TableProgress};
-use crate::target::{Checkpoint, Claimant, Nature, Place, Step};
+use crate::target::{Checkpoint, Claimant, Habits, Nature, Place, Step};
 
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 /// A position that moves with no change for this sync is saved only this often.
@@ -30,6 +30,7 @@ pub(super) struct Session<'a> {
     pub feed: Box<dyn Feed>,
     pub courier: Courier,
     pub nature: Nature,
+    pub habits: Habits,
     pub mode: Mode,
 
     /// The checkpoint, as it will be once the courier has delivered.
@@ -37,6 +38,8 @@ pub(super) struct Session<'a> {
     pub states: States,
     stored_states: Option<Arc<str>>,
     saved: (Option<Position>, Instant),
+    /// Until then, changes gather for a target that wants few, large commits.
+    next_round: Instant,
 
     /// The plan, which holds while the stamp and the revision do.
     pub tables: Vec<Planned>,
@@ -85,7 +88,7 @@ impl<'a> Session<'a> {
         let mut db = job.source.connect()?;
         // Ranges of an index are best read in its order, whatever the statistics say.
         db.batch(db.engine().pick("SET enable_bitmapscan = off; SET random_page_cost = 1.1", ""))?;
-        let mut target = job.target.open(&job.state)?;
+        let mut target = job.target.open(job, stop)?;
         let source_id = binding::database_id(&mut db)?;
         let checkpoint = target.claim(&Claimant {
             sync: job.name.clone(),
@@ -100,12 +103,14 @@ impl<'a> Session<'a> {
             db,
             feed: feed::open(definition.feed),
             nature: target.nature(),
+            habits: target.habits(),
             courier: Courier::new(target, keeper.outbox.clone()),
             mode: definition.mode,
             position: checkpoint.position,
             states: state::read(&checkpoint)?,
             stored_states: None,
             saved: (checkpoint.position, Instant::now()),
+            next_round: Instant::now(),
             tables: Vec::new(),
             missing: Vec::new(),
             stamp: None,
@@ -119,6 +124,10 @@ impl<'a> Session<'a> {
         while !self.stop.is_requested() && !self.keeper.has_failed() {
             if (self.stamp.is_none() || self.keeper.revision() > self.revision) && !self.plan()? {
                 break;
+            }
+            if goal.is_none() && Instant::now() < self.next_round {
+                self.stop.sleep(IDLE_WAIT.min(self.habits.interval));
+                continue;
             }
             let has_more = match self.step() {
                 // What a stale plan reads may be gone.
@@ -187,6 +196,9 @@ impl<'a> Session<'a> {
         self.position = Some(round.to);
         if horizon == self.position {
             self.stamp = None;
+        }
+        if !round.has_more && self.loads().is_empty() {
+            self.next_round = Instant::now() + self.habits.interval;
         }
         if !round.steps.is_empty() || self.saved.1.elapsed() >= SAVE_EVERY {
             self.send(round.steps)?;

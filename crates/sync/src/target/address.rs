@@ -5,12 +5,13 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::str::FromStr;
 
-use rowtide_db::{Error, Location, Result, without_password};
+use rowtide_db::{Error, Location, Result, Stop, without_password};
 use rowtide_model::TableName;
 
 use super::database::Database;
 use super::json_lines::JsonLines;
 use super::{Checkpoints, Nature, Target};
+use crate::Job;
 
 /// Where a target is. It prints without its password.
 #[derive(Clone, Debug)]
@@ -34,8 +35,8 @@ impl Address {
         }
     }
 
-    /// Opens the target. One that cannot keep its own checkpoint keeps it in `state`.
-    pub fn open(&self, state: &Location) -> Result<Box<dyn Target>> {
+    /// Opens the target. One that cannot keep its own checkpoint keeps it in the job's `state`.
+    pub fn open(&self, job: &Job, _stop: &Stop) -> Result<Box<dyn Target>> {
         Ok(match &self.kind {
             Kind::Database(location) => {
                 if let Location::Sqlite(path) = location
@@ -52,7 +53,7 @@ impl Address {
             }
             Kind::StandardOutput => {
                 let output = BufWriter::with_capacity(64 * 1024, std::io::stdout());
-                Box::new(JsonLines::new(output, Checkpoints::open(state.connect()?)?))
+                Box::new(JsonLines::new(output, Checkpoints::open(job.state.connect()?)?))
             }
         })
     }

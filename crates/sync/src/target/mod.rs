@@ -9,6 +9,7 @@ pub(crate) mod database;
 mod json_lines;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rowtide_db::state::consumers::Position;
 use rowtide_db::{Error, Result, Value};
@@ -25,12 +26,21 @@ use crate::shape::Shape;
 pub trait Target: Send {
     fn nature(&self) -> Nature;
 
+    fn habits(&self) -> Habits {
+        Habits::default()
+    }
+
     /// Returns the last checkpoint, and makes all later commits of earlier claimants fail. Refuses a
     /// source other than the one that the checkpoint came from.
     fn claim(&mut self, claimant: &Claimant) -> Result<Checkpoint>;
 
     /// Says what is there of a table, and fails if that cannot take the shape's rows.
     fn inspect(&mut self, shape: &Arc<Shape>) -> Result<Inspection>;
+
+    /// Whether the rows that it has do not follow the shape's last change, until a load is published.
+    fn needs_refill(&mut self, _shape: &Shape) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Takes the steps in order and stores the checkpoint, durably. A target with transactions does
     /// all or nothing. Any other stores the checkpoint last, so after a crash it gets changes again.
@@ -61,6 +71,18 @@ pub enum Nature {
     /// Passes events on, whatever the sync's mode, so all it needs are [`Action::Append`]s. A load's
     /// rows go out as they come, and no other change of that table goes out in between.
     Stream,
+}
+
+/// Where a target wants other treatment than a database.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habits {
+    /// After a crash it may have changes from past its checkpoint. So it needs the delete of a row
+    /// even if the same batch inserts that row.
+    pub may_be_ahead: bool,
+    /// Whether each update is to come with its old row, if the feed has that.
+    pub wants_old_images: bool,
+    /// How long changes gather in the source once the sync has caught up.
+    pub interval: Duration,
 }
 
 #[derive(Clone, Debug)]
