@@ -3,7 +3,7 @@
 //! A trigger that fires ahead of ours, such as a TEMP one that no other connection can see, puts a
 //! row's entries out of order. That happens within one statement, so remembering recent rows is enough.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hasher};
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
@@ -30,7 +30,12 @@ pub(super) struct Chain {
 #[inline]
 pub(super) fn digest<'a>(seed: i32, values: impl Iterator<Item = ValueRef<'a>>) -> u64 {
     let mut hasher = FixedState::with_seed(seed as u64).build_hasher();
-    values.for_each(|value| exactly(value).hash(&mut hasher));
+    for (kind, number, bytes) in values.map(exactly) {
+        hasher.write_u128(u128::from(kind) << 64 | u128::from(number + bytes.len() as u64));
+        if !bytes.is_empty() {
+            hasher.write(bytes);
+        }
+    }
     hasher.finish()
 }
 

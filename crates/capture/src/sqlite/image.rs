@@ -39,6 +39,11 @@ impl Image {
         }
     }
 
+    /// The bytes of its text and blobs.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     #[inline]
     pub fn values(&self) -> impl Iterator<Item = ValueRef<'_>> {
         self.cells.iter().map(|cell| match cell {

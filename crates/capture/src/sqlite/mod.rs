@@ -14,6 +14,7 @@ mod reader;
 mod replaced;
 mod triggers;
 mod upkeep;
+mod writer;
 
 use rowtide_db::catalog::Table;
 use rowtide_db::sqlite::triggers::TriggerPlan;

@@ -1,22 +1,20 @@
 //! From log entries to change rows.
 
-use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::time::Instant;
 
 use foldhash::HashMap;
-use rowtide_db::{Engine, Result};
+use rowtide_db::Result;
 use rowtide_model::{Lsn, Operation, UpdateMask};
-use rusqlite::types::ValueRef;
-use rusqlite::{CachedStatement, Row};
+use rusqlite::Row;
 
 use super::chain::{Chain, Trace, digest};
 use super::image::{Image, exactly};
 use super::log::{self, CANDIDATE, COMMIT, DEFINITION, THEN_REPLACED};
 use super::replaced::EntrySet;
 use super::triggers::Shape;
+use super::writer::Writer;
 use crate::Instance;
-use crate::storage::change_table::written_columns;
 
 /// Where the identity slots start in a row of [`Mover::select`].
 const FIRST_SLOT: usize = 4;
@@ -28,7 +26,7 @@ const OUT_OF_ORDER: &str = "a row's changes do not follow from one another; a TE
 pub(super) struct Target {
     pub instance: Instance,
     shape: Shape,
-    every_column: UpdateMask,
+    pub every_column: UpdateMask,
 }
 
 impl Target {
@@ -48,7 +46,7 @@ pub(super) struct Transaction {
     pub julian_day: f64,
     pub entries: i64,
     pub changes: u64,
-    commands: i64,
+    pub commands: i64,
     /// For each instance, the row count that an entry gave, and the rows gained since.
     pub row_counts: HashMap<i32, (Option<i64>, i64)>,
     pub ddl: Vec<(i32, String, i64)>,
@@ -60,7 +58,7 @@ impl Transaction {
         Transaction { lsn, ..Transaction::default() }
     }
 
-    fn miss(&mut self, instance: i32, cause: &'static str) {
+    pub fn miss(&mut self, instance: i32, cause: &'static str) {
         if !self.misses.contains(&(instance, cause)) {
             self.misses.push((instance, cause));
         }
@@ -78,55 +76,6 @@ pub(super) struct Mover {
     old: Image,
     new: Image,
     mask: UpdateMask,
-}
-
-/// The statements of one SQLite transaction.
-pub(super) struct Writer<'a> {
-    db: &'a rusqlite::Connection,
-    inserts: HashMap<i32, CachedStatement<'a>>,
-}
-
-impl<'a> Writer<'a> {
-    pub fn new(db: &'a rusqlite::Connection) -> Writer<'a> {
-        Writer { db, inserts: HashMap::default() }
-    }
-
-    /// Writes one changed row, as one or two change rows.
-    #[inline]
-    fn write(
-        &mut self,
-        target: &mut Target,
-        transaction: &mut Transaction,
-        mask: Option<&UpdateMask>,
-        rows: &[(Operation, &Image)],
-    ) -> Result<()> {
-        let instance = &target.instance;
-        let insert = match self.inserts.entry(instance.id) {
-            Entry::Occupied(insert) => insert.into_mut(),
-            Entry::Vacant(place) => {
-                let (columns, places) =
-                    (written_columns(Engine::Sqlite, instance), ", ?".repeat(4 + instance.columns.len()));
-                place.insert(self.db.prepare_cached(&format!("INSERT INTO {columns} VALUES (?{places})"))?)
-            }
-        };
-        transaction.changes += 1;
-        insert.raw_bind_parameter(1, transaction.lsn.as_bytes())?;
-        insert.raw_bind_parameter(2, Lsn::new(0, transaction.changes).as_bytes())?;
-        insert.raw_bind_parameter(4, mask.unwrap_or(&target.every_column).as_bytes())?;
-        for &(operation, image) in rows {
-            transaction.commands += i64::from(operation != Operation::AfterUpdate);
-            insert.raw_bind_parameter(3, operation as i64)?;
-            insert.raw_bind_parameter(5, transaction.commands)?;
-            for (value, column) in image.values().zip(&instance.columns) {
-                if value == ValueRef::Null && column.key_ordinal.is_some() {
-                    transaction.miss(instance.id, "a row had NULL in its key");
-                }
-                insert.raw_bind_parameter(5 + column.ordinal as usize, value)?;
-            }
-            insert.raw_execute()?;
-        }
-        Ok(())
-    }
 }
 
 impl Mover {
@@ -196,7 +145,7 @@ impl Mover {
     ) -> Result<()> {
         let id = row.get(2)?;
         // An instance that has been disabled.
-        let Some(target) = self.targets.get_mut(&id) else { return Ok(()) };
+        let Some(target) = self.targets.get(&id) else { return Ok(()) };
         let (is_replaced, kind) =
             (kind >= THEN_REPLACED || self.replaced.contains(seq), kind % THEN_REPLACED);
         let values = self.first_value..self.first_value + target.instance.columns.len();
@@ -243,7 +192,7 @@ impl Mover {
 #[inline]
 fn write_update(
     writer: &mut Writer,
-    target: &mut Target,
+    target: &Target,
     transaction: &mut Transaction,
     mask: &mut UpdateMask,
     old: &Image,

@@ -11,7 +11,8 @@ use rowtide_db::{Connection, Engine, Result, Sql, Value, params};
 
 use super::census::Census;
 use super::log::{self, COMMIT, Span};
-use super::mover::{Mover, Target, Transaction, Writer};
+use super::mover::{Mover, Target, Transaction};
+use super::writer::Writer;
 use super::{replaced, upkeep};
 use crate::jobs::{ScanCounts, Turn};
 use crate::source::Log;
@@ -128,7 +129,8 @@ impl Reader {
             count += i64::from(transaction.changes > 0);
             finished.push(transaction);
         }
-        drop((writer, next_commit));
+        drop(next_commit);
+        writer.finish()?;
         finished.into_iter().try_for_each(|transaction| self.publish(db, transaction, &mut scan.counts))?;
         if was_open != scan.open.is_some() {
             note_unpublished_rows(db, !was_open)?;
