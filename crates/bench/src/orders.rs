@@ -84,9 +84,9 @@ pub const AUDIT_TRIGGER: &str = "
     CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON orders FOR EACH ROW EXECUTE FUNCTION audit()";
 
 /// `pgbench` scripts for a table made by [`create_for_pgbench`].
-pub const INSERT_ONE: &str = "INSERT INTO orders VALUES (nextval('ids'), 1, 'new', 12.34, 'forty characters of text, more or less..', now())";
+pub const INSERT_ONE: &str = "INSERT INTO orders VALUES (nextval('ids'), 1, 'new', 12.34, 'forty characters of text, more or less..', now());";
 pub const UPDATE_ONE: &str =
-    "\\set id random(1, 100000)\nUPDATE orders SET amount = amount + 1, updated = now() WHERE id = :id";
+    "\\set id random(1, 100000)\nUPDATE orders SET amount = amount + 1, updated = now() WHERE id = :id;";
 
 /// Makes `orders` with 100,000 rows.
 pub fn create_for_pgbench(db: &Database) {

@@ -64,10 +64,7 @@ pub(crate) fn notices(db: &mut Connection) -> Result<Vec<String>> {
     db.query(
         "SELECT format('The publication %I takes all tables, and so those in the schemas cdc and rowtide. Its subscribers '
                        'stop at a table that they lack: give it a list of tables or schemas.', pubname)
-         FROM pg_publication WHERE puballtables
-         UNION ALL
-         SELECT format('The role %I has BYPASSRLS, so it can read every change table, whatever its grants.', rolname)
-         FROM pg_roles WHERE rolbypassrls AND NOT pg_has_role(oid, 'pg_read_all_data', 'USAGE') AND rolname <> current_user",
+         FROM pg_publication WHERE puballtables",
         &[],
     )
 }

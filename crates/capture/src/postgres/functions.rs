@@ -1,6 +1,6 @@
-//! Each instance's query functions, and who may read its change table.
+//! Each instance's query functions.
 
-use rowtide_db::state::{Readers, share_function, share_table};
+use rowtide_db::state::{Readers, share_function};
 use rowtide_db::{Connection, Engine, Result, params, quote};
 
 use crate::Instance;
@@ -15,18 +15,6 @@ fn name(instance: &Instance, kind: &str) -> String {
 
 fn signature(instance: &Instance, kind: &str) -> String {
     format!("{}(bytea, bytea, text)", name(instance, kind))
-}
-
-/// Opens a new change table to those who may read its source.
-pub(crate) fn expose(db: &mut Connection, instance: &Instance) -> Result<()> {
-    let table = instance.change_table(ENGINE);
-    db.batch(&format!(
-        "ALTER TABLE {table} ENABLE ROW LEVEL SECURITY;
-         CREATE POLICY readers ON {table} FOR SELECT USING ((SELECT rowtide.may_read_changes({})))",
-        instance.id
-    ))?;
-    share_table(db, &table, Readers::Everyone)?;
-    create(db, instance)
 }
 
 /// Makes the functions anew, after the change table's columns or key have changed.
@@ -89,7 +77,7 @@ pub(crate) fn drop(db: &mut Connection, instance: &Instance) -> Result<()> {
 }
 
 /// They are plain SQL with no settings of their own, so the planner inlines them.
-fn create(db: &mut Connection, instance: &Instance) -> Result<()> {
+pub(crate) fn create(db: &mut Connection, instance: &Instance) -> Result<()> {
     let filter = "lower(btrim($3))";
     // A NULL bound would let the planner drop the whole query, and the check with it. Under row
     // security the index serves only conditions that are plainly harmless, as a subquery's value is.

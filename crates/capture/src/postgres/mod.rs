@@ -12,6 +12,7 @@ mod install;
 mod pgoutput;
 mod probe;
 mod reader;
+pub(crate) mod readers;
 mod shape;
 pub(crate) mod slot;
 

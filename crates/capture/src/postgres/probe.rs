@@ -7,7 +7,7 @@ use rowtide_db::postgres::lock_table;
 use rowtide_db::{Connection, Engine, Error, ErrorKind, Result, params, record};
 
 use super::shape::{Shape, from_json};
-use super::slot;
+use super::{readers, slot};
 use crate::configure::patterns;
 
 /// What a probe came to.
@@ -39,6 +39,7 @@ pub(super) fn run(db: &mut Connection, known: &str) -> Result<Probe> {
         return Ok(Probe { settled: Some(fingerprint), ..Probe::default() });
     }
     let mut probe = compare(db)?;
+    probe.failures.extend(db.attempt(|db| readers::settle(db, None))?.err());
     let (taken_in, failures) = patterns::take_in_new_tables(db)?;
     probe.has_findings |= taken_in > 0;
     probe.failures.extend(failures);
@@ -58,12 +59,14 @@ pub(super) fn attach_all(db: &mut Connection) -> Result<()> {
 /// partition, of which the catalog may have no trace left.
 fn fingerprint(db: &mut Connection) -> Result<String> {
     db.query_one(
-        "SELECT concat(count(*), '/', sum(xmin::text::int8), '/', (SELECT sum(octet_length(shape)) FROM rowtide.instances)) FROM (
+        "SELECT concat(count(*), '/', sum(xmin::text::int8), '/', (SELECT sum(octet_length(shape)) FROM rowtide.instances),
+                       ARRAY(SELECT oid FROM pg_roles WHERE rolbypassrls ORDER BY oid)) FROM (
              SELECT xmin FROM pg_class WHERE relpersistence <> 't' AND relkind IN ('r', 'p', 'f', 'i', 'I')
              UNION ALL SELECT xmin FROM pg_attribute WHERE attnum > 0 AND attrelid = ANY (ARRAY(SELECT source_id::oid FROM rowtide.instances))
              UNION ALL SELECT xmin FROM pg_trigger WHERE tgname = 'rowtide_truncate'
              UNION ALL SELECT xmin FROM pg_publication UNION ALL SELECT xmin FROM pg_publication_rel
              UNION ALL SELECT xmin FROM pg_namespace UNION ALL SELECT xmin FROM pg_enum
+             UNION ALL SELECT xmin FROM pg_auth_members
              UNION ALL SELECT xmin FROM rowtide.instances WHERE NOT is_attached) AS written",
         &[],
     )

@@ -37,10 +37,11 @@ pub(crate) fn create(db: &mut Connection, instance: &Instance) -> Result<()> {
     "__$operation" int NOT NULL, "__$update_mask" {bytes}, {columns}"__$command_id" int,
     PRIMARY KEY ({KEY}) {index_place}) {place}"#
     ))?;
-    match engine {
-        Engine::Postgres => postgres::functions::expose(db, instance),
-        Engine::Sqlite => Ok(()),
+    if engine == Engine::Postgres {
+        postgres::readers::admit(db, instance)?;
+        postgres::functions::create(db, instance)?;
     }
+    Ok(())
 }
 
 pub(crate) fn drop(db: &mut Connection, instance: &Instance) -> Result<()> {

@@ -105,11 +105,24 @@ fn reading_all_data_passes_no_gate_and_shows_no_secret() {
 }
 
 #[test]
-fn a_role_that_bypasses_row_security_is_named_and_gets_nothing_from_the_functions() {
+fn a_role_that_bypasses_row_security_is_held_to_its_grants_all_the_same() {
     let (db, ann) = with_ann(&[]);
+    db.sql("CREATE ROLE staff; GRANT SELECT ON t TO staff; CREATE ROLE bob LOGIN IN ROLE staff");
     db.sql("ALTER ROLE ann BYPASSRLS");
     ann.read_whole_range().fails_with(&["permission denied"]);
-    assert!(db.enable(&["t", "--instance", "second"]).contains("The role ann has BYPASSRLS"));
+    db.capture();
+    ann.try_sql("TABLE cdc.public_t_CT").fails_with(&["permission denied"]);
+    assert_reads(&db.as_role("bob"));
+
+    db.sql("DROP ROLE bob; GRANT staff TO ann");
+    assert_reads(&ann);
+    db.enable(&["t", "--instance", "gated", "--role", "gate"]);
+    ann.try_sql("TABLE cdc.gated_CT").fails_with(&["permission denied"]);
+    db.sql("GRANT gate TO ann");
+    ann.sql("TABLE cdc.gated_CT");
+
+    db.capture();
+    db.sql("REVOKE SELECT ON t FROM staff; DROP ROLE staff, gate");
 }
 
 #[test]

@@ -27,9 +27,10 @@ fn rights_are_the_tables_own() {
     let assert_denied = || {
         app.try_sql(READ).fails_with(&["permission denied for the changes of public.t"]);
         app.try_sql("SELECT * FROM sys.changetable_version_public_t(1)").fails_with(&["permission denied"]);
-        let leaks = "SELECT (SELECT count(*) FROM rowtide.tracking_log), (SELECT count(*) FROM sys.change_tracking_tables),
+        let leaks = "SELECT (SELECT count(*) FROM rowtide.readable_tracking_log), (SELECT count(*) FROM sys.change_tracking_tables),
                             sys.change_tracking_min_valid_version('t')";
         assert_eq!(app.sql(leaks), "0|0|");
+        app.try_sql("TABLE rowtide.tracking_log").fails_with(&["permission denied"]);
     };
     owner.sql("GRANT SELECT (v) ON t TO app");
     assert_denied();
@@ -40,6 +41,8 @@ fn rights_are_the_tables_own() {
     assert_denied();
     assert_eq!(owner.sql(READ), "1");
     owner.sql("ALTER TABLE t DISABLE ROW LEVEL SECURITY; REVOKE ALL ON t FROM app");
+    assert_denied();
+    owner.as_role("postgres").sql("ALTER ROLE app BYPASSRLS");
     assert_denied();
 }
 

@@ -29,7 +29,7 @@ pub(crate) use self::upkeep::{attach, break_history, detach, inspect, locate, up
 
 const TABLES: &str =
     "rowtide.tracking_log, rowtide.tracking_ticks, rowtide.tracking_voids, rowtide.tracking_timelines";
-const VIEWS: &str = "sys.change_tracking_databases, sys.change_tracking_tables";
+const VIEWS: &str = "sys.change_tracking_databases, sys.change_tracking_tables, rowtide.readable_tracking_log";
 
 /// The log's statistics mislead after any large transaction, so plans are fixed to its indexes.
 const PINNED: &str = "SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
@@ -54,7 +54,8 @@ pub(crate) fn create(db: &mut Connection) -> Result<()> {
     db.batch(&script)?;
     db.batch("INSERT INTO rowtide.tracking_timelines SELECT timeline FROM rowtide.tracking_identity()")?;
     for relation in TABLES.split(", ").chain(VIEWS.split(", ")) {
-        share_table(db, relation, Readers::Everyone)?;
+        let is_secret = relation == "rowtide.tracking_log";
+        share_table(db, relation, if is_secret { Readers::Nobody } else { Readers::Everyone })?;
     }
     // Those that write do so with the caller's rights, or take no arguments.
     shared_functions(db)?.iter().try_for_each(|function| share_function(db, function, Readers::Everyone))
@@ -63,8 +64,7 @@ pub(crate) fn create(db: &mut Connection) -> Result<()> {
 pub(crate) fn remove(db: &mut Connection) -> Result<()> {
     let functions = shared_functions(db)?.join(", ");
     db.batch(&format!(
-        "DROP VIEW {VIEWS}; DROP POLICY as_the_source ON rowtide.tracking_log;
-         DROP FUNCTION {functions}; DROP TABLE {TABLES}"
+        "DROP VIEW {VIEWS}; DROP FUNCTION {functions}; DROP TABLE {TABLES}"
     ))
 }
 

@@ -1,4 +1,4 @@
--- What the queries of sql.rs read from. These run with the caller's rights, under the log's policy.
+-- What the queries of sql.rs read from. These run with the caller's rights.
 
 CREATE FUNCTION rowtide.tracking_entries(id int, baseline bigint)
 RETURNS TABLE (version bigint, seq timestamptz, op text, key text[], columns text, context text)
@@ -8,7 +8,7 @@ BEGIN
     SELECT commits.version, entry.at, entry.op::text, coalesce(entry.key, ARRAY[entry.key_hash::text]),
            nullif(entry.columns, ''), entry.context
     FROM rowtide.tracking_commits(id, baseline) AS commits,
-         LATERAL (SELECT * FROM rowtide.tracking_log WHERE table_id = id AND xid = commits.xid OFFSET 0) AS entry;
+         LATERAL (SELECT * FROM rowtide.readable_tracking_log WHERE table_id = id AND xid = commits.xid OFFSET 0) AS entry;
 END $$;
 
 -- The last change of a present row. The log has no index by key alone, which would slow every
@@ -21,8 +21,8 @@ DECLARE
     age bigint := ((horizon - row_xmin::text::bigint + 2147483648) & 4294967295) - 2147483648;
     writer xid8 := greatest(horizon - age, 0)::text;
     me xid8 := pg_current_xact_id_if_assigned();
-    entries rowtide.tracking_log[] := ARRAY(
-        SELECT entry FROM rowtide.tracking_log entry
+    entries rowtide.readable_tracking_log[] := ARRAY(
+        SELECT entry FROM rowtide.readable_tracking_log entry
         WHERE table_id = id AND xid = writer AND key_hash = hash AND (key = row_key) IS NOT FALSE
           AND xid IS DISTINCT FROM me);
 BEGIN
@@ -31,7 +31,7 @@ BEGIN
             writer := horizon::text;
         END IF;
         entries := ARRAY(
-            SELECT entry FROM rowtide.tracking_log entry
+            SELECT entry FROM rowtide.readable_tracking_log entry
             WHERE table_id = id AND xid <= writer AND key_hash = hash AND (key = row_key) IS NOT FALSE
               AND xid IS DISTINCT FROM me);
     END IF;

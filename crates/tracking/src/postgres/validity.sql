@@ -9,9 +9,13 @@ BEGIN
                      FROM pg_class, unnest(key_columns) AS number WHERE oid = source GROUP BY relnamespace), false);
 END $$;
 
+-- Readers get a view, which holds against BYPASSRLS as a policy would not. Row security with no policy
+-- keeps pg_read_all_data off the log itself.
 ALTER TABLE rowtide.tracking_log ENABLE ROW LEVEL SECURITY;
-CREATE POLICY as_the_source ON rowtide.tracking_log FOR SELECT USING (table_id = ANY (ARRAY(
-    SELECT id FROM rowtide.tracked_tables WHERE NOT is_retired AND rowtide.tracking_may_read(source, key_columns))));
+CREATE VIEW rowtide.readable_tracking_log WITH (security_barrier) AS
+SELECT * FROM rowtide.tracking_log
+WHERE (SELECT pg_has_role(nspowner, 'USAGE') FROM pg_namespace WHERE nspname = 'rowtide') OR table_id = ANY (ARRAY(
+    SELECT id FROM rowtide.tracked_tables WHERE NOT is_retired AND rowtide.tracking_may_read(source, key_columns)));
 
 -- What logged keys mean.
 CREATE FUNCTION rowtide.tracking_key_shape(source regclass) RETURNS text LANGUAGE plpgsql STABLE :pinned AS $$

@@ -1,19 +1,27 @@
 -- What any role may call. Each runs with its caller's rights. Rust fills in the names in braces.
 
--- Rights are never copied: they are those that the caller has on the source at this moment.
+-- Whether a role has the gating role and may select every captured column of the source.
+CREATE FUNCTION rowtide.holds_rights(who oid, instance int) RETURNS boolean
+LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM rowtide.instances i JOIN pg_class source ON source.oid = i.source_id
+        WHERE i.id = instance
+          AND (i.role_name IS NULL OR (SELECT pg_has_role(who, oid, 'MEMBER') FROM pg_roles WHERE rolname = i.role_name))
+          AND has_schema_privilege(who, source.relnamespace, 'USAGE')
+          AND (has_table_privilege(who, source.oid, 'SELECT') OR NOT EXISTS (
+              SELECT FROM rowtide.instance_columns c
+              LEFT JOIN pg_attribute ON (attrelid, attnum, attname) = (source.oid, c.source_id, c.source_name)
+              WHERE c.instance_id = instance AND has_column_privilege(who, source.oid, attnum, 'SELECT') IS NOT TRUE)));
+END $$;
+
+-- The rights that count are those that the caller has on the source at this moment.
 CREATE FUNCTION rowtide.may_read_changes(instance int) RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT pg_has_role(nspowner, 'USAGE') FROM pg_namespace WHERE nspname = 'rowtide') OR EXISTS (
-        SELECT FROM rowtide.instances i JOIN pg_class source ON source.oid = i.source_id
-        WHERE i.id = instance
-          AND (i.role_name IS NULL OR (SELECT pg_has_role(oid, 'MEMBER') FROM pg_roles WHERE rolname = i.role_name))
-          AND has_schema_privilege(source.relnamespace, 'USAGE')
-          AND NOT row_security_active(source.oid)
-          AND (has_table_privilege(source.oid, 'SELECT') OR NOT EXISTS (
-              SELECT FROM rowtide.instance_columns c
-              LEFT JOIN pg_attribute ON (attrelid, attnum, attname) = (source.oid, c.source_id, c.source_name)
-              WHERE c.instance_id = instance AND has_column_privilege(source.oid, attnum, 'SELECT') IS NOT TRUE)));
+        SELECT FROM rowtide.instances JOIN pg_roles me ON rolname = current_user
+        WHERE id = instance AND rowtide.holds_rights(me.oid, instance) AND NOT row_security_active(source_id::oid));
 END $$;
 
 CREATE POLICY readers ON rowtide.ddl FOR SELECT USING (rowtide.may_read_changes(instance_id));
