@@ -86,8 +86,9 @@ impl<'a> Insert<'a> {
         let width = OWN_VALUES + instance.columns.len();
         let most_rows = (VALUES_AT_ONCE / width).max(1);
         let rows = vec![format!("(?{})", ", ?".repeat(width - 1)); most_rows].join(", ");
+        // With a bare parameter as its limit, SQLite would prepare it anew for each run.
         let sql = format!(
-            "INSERT INTO {} SELECT * FROM (VALUES {rows}) LIMIT ?",
+            "INSERT INTO {} SELECT * FROM (VALUES {rows}) LIMIT ? + 0",
             written_columns(Engine::Sqlite, instance)
         );
         Ok(Insert { statement: db.prepare_cached(&sql)?, width, most_rows, rows: 0, bytes: 0 })

@@ -29,7 +29,8 @@ pub(crate) use self::upkeep::{attach, break_history, detach, inspect, locate, up
 
 const TABLES: &str =
     "rowtide.tracking_log, rowtide.tracking_ticks, rowtide.tracking_voids, rowtide.tracking_timelines";
-const VIEWS: &str = "sys.change_tracking_databases, sys.change_tracking_tables, rowtide.readable_tracking_log";
+const VIEWS: &str =
+    "sys.change_tracking_databases, sys.change_tracking_tables, rowtide.readable_tracking_log";
 
 /// The log's statistics mislead after any large transaction, so plans are fixed to its indexes.
 const PINNED: &str = "SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
@@ -63,9 +64,7 @@ pub(crate) fn create(db: &mut Connection) -> Result<()> {
 
 pub(crate) fn remove(db: &mut Connection) -> Result<()> {
     let functions = shared_functions(db)?.join(", ");
-    db.batch(&format!(
-        "DROP VIEW {VIEWS}; DROP FUNCTION {functions}; DROP TABLE {TABLES}"
-    ))
+    db.batch(&format!("DROP VIEW {VIEWS}; DROP FUNCTION {functions}; DROP TABLE {TABLES}"))
 }
 
 /// Forgets the log, whose transaction ids mean nothing in a copy, and goes on from `version`.
