@@ -1,6 +1,6 @@
 //! All of one database's background jobs: capture, and the cleanup of captured and tracked changes.
 
-use crate::{Location, Result, Stop, capture, tracking};
+use crate::{Location, Result, Stop, capture, tracking, tsql};
 
 /// Runs the jobs until `stop`. It returns an error only where a person must act.
 pub fn run(location: &Location, stop: &Stop) -> Result<()> {
@@ -11,13 +11,21 @@ pub fn run(location: &Location, stop: &Stop) -> Result<()> {
 /// The jobs on threads of their own, as far as the role and the database allow them. They stop when
 /// this is dropped.
 pub struct Background {
-    _threads: [capture::jobs::Background; 2],
+    _threads: Vec<capture::jobs::Background>,
 }
 
 impl Background {
     pub fn start(location: Location) -> Background {
         Background {
-            _threads: [start_tracking(location.clone()), capture::jobs::Background::start(location)],
+            _threads: vec![start_tracking(location.clone()), capture::jobs::Background::start(location)],
+        }
+    }
+
+    /// The jobs of each of a T-SQL server's databases.
+    pub fn of_server(server: &tsql::Server) -> Background {
+        let databases = server.databases().unwrap_or_default().into_iter();
+        Background {
+            _threads: databases.flat_map(|(_, location)| Background::start(location)._threads).collect(),
         }
     }
 }

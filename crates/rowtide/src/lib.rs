@@ -31,6 +31,7 @@
 //! ```
 
 pub mod config;
+pub mod endpoint;
 pub mod jobs;
 mod lifecycle;
 pub mod queue;
@@ -45,4 +46,5 @@ pub use rowtide_db::{Connection, Engine, Error, ErrorKind, Location, Remote, Res
 pub use rowtide_model::{Change, Lsn, Operation, TableName, UpdateMask, Value};
 pub use rowtide_sync as sync;
 pub use rowtide_tracking as tracking;
+pub use rowtide_tsql as tsql;
 pub use status::{Status, status};

@@ -31,6 +31,18 @@ pub enum Backend {
     Database(Location),
 }
 
+impl From<Location> for Backend {
+    /// A path that does not exist is a new folder, unless its extension makes it a mistyped file.
+    fn from(location: Location) -> Backend {
+        match location {
+            Location::Sqlite(path) if path.is_dir() || (!path.exists() && path.extension().is_none()) => {
+                Backend::Folder(path)
+            }
+            database => Backend::Database(database),
+        }
+    }
+}
+
 /// Makes sessions. Clones are the same server.
 #[derive(Clone)]
 pub struct Server(Arc<Shared>);

@@ -7,8 +7,10 @@ pub mod output;
 use clap::Parser;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use rowtide::{Connection, Error, Location, Result, Stop};
+use rowtide::{Connection, Error, Location, Result, Stop, tsql};
 use signal_hook::consts::{SIGINT, SIGTERM};
+
+const DEFAULT_FOLDER: &str = "rowtide-data";
 
 /// SQL Server's Change Data Capture, for PostgreSQL and SQLite.
 #[derive(Parser)]
@@ -31,7 +33,7 @@ impl Arguments {
 #[derive(clap::Args)]
 pub struct Context {
     // Kept as text, since clap would repeat a bad URL with its password.
-    /// The database: a postgres:// URL or a SQLite file
+    /// The database: a postgres:// URL, a SQLite file, or the embedded server's folder
     #[arg(long, global = true, env = "ROWTIDE_DB", hide_env_values = true, value_name = "URL|FILE")]
     db: Option<String>,
 }
@@ -50,6 +52,11 @@ impl Context {
     /// The database that holds the queue and the linked servers.
     pub fn queue(&self) -> Result<Location> {
         Ok(rowtide::queue::home(self.location()?).stateless())
+    }
+
+    /// The T-SQL server over the database or folder that was given, or else over the default folder.
+    pub fn tsql_server(&self) -> Result<tsql::Server> {
+        tsql::Server::open(self.location_or(Some(DEFAULT_FOLDER))?.into())
     }
 
     pub fn connect(&self) -> Result<Connection> {

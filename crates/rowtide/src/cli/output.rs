@@ -22,6 +22,7 @@ pub enum RowFormat {
     /// For people
     Table,
     /// One JSON object a row, every value exact
+    #[value(alias = "json")]
     Jsonl,
     /// For spreadsheets: text that would run as a formula gets a leading apostrophe
     Csv,

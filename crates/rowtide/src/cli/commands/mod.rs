@@ -7,13 +7,13 @@ macro_rules! commands {
     ($($variant:ident => $module:ident,)*) => {
         #[derive(clap::Subcommand)]
         pub enum Command {
-            $($variant($module::Arguments),)*
+            $($variant(Box<$module::Arguments>),)*
         }
 
         impl Command {
             pub fn run(self, context: &Context) -> Result<()> {
                 match self {
-                    $(Command::$variant(arguments) => $module::run(arguments, context),)*
+                    $(Command::$variant(arguments) => $module::run(*arguments, context),)*
                 }
             }
         }
@@ -31,7 +31,9 @@ mod inspect;
 mod job;
 mod lsn;
 mod manage_syncs;
+mod serve;
 mod server;
+mod sql;
 mod status;
 mod sync;
 mod task;
@@ -54,6 +56,8 @@ commands! {
     Verify => verify,
     Job => job,
     Cleanup => cleanup,
+    Sql => sql,
+    Serve => serve,
     Server => server,
     Task => task,
     Worker => worker,
