@@ -34,6 +34,8 @@ pub struct Error {
     pub rolls_back: bool,
     /// It may come from a table that has changed since the statement was planned.
     pub may_be_stale: bool,
+    /// What the engine calls the unique key that was violated.
+    pub key: Option<Box<str>>,
 }
 
 impl Error {
@@ -150,7 +152,7 @@ impl From<SqlError> for Error {
         // A failed conversion ends the batch, so that no later COMMIT keeps half of the work.
         let ends =
             if matches!(sql.number, 235 | 241 | 245 | 8114 | 8169) { Ends::Batch } else { Ends::Statement };
-        Error { sql: sql.into(), ends, rolls_back: false, may_be_stale: false }
+        Error { sql: sql.into(), ends, rolls_back: false, may_be_stale: false, key: None }
     }
 }
 

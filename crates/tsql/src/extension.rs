@@ -28,6 +28,7 @@ pub struct ScalarFunction {
 
 /// What a function becomes when an argument depends on a row.
 pub enum PerRow {
+    /// This process calls it for each row, which it can only for values that are returned or stored.
     Absent,
     /// A T-SQL expression over `@0`, `@1`, …; an argument that was left out is NULL.
     Tsql(String),

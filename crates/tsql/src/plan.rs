@@ -30,6 +30,8 @@ pub enum Plan {
     Values(Vec<Expr>),
     Select {
         rows: RowSource,
+        /// The result's values, computed from each row, if the engine cannot compute them all.
+        finish: Option<Vec<Expr>>,
         columns: Vec<SqlColumn>,
     },
     /// Each row assigns each variable in turn.

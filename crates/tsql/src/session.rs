@@ -11,7 +11,8 @@ use crate::backend::{Canceller, Intent, Link};
 use crate::catalog::{self, Object, Table};
 use crate::error::{Error, Result};
 use crate::extension::{Access, Right};
-use crate::run::{Frame, Plans, Prepared, Temporaries, Transaction};
+use crate::functions::session::Random;
+use crate::run::{Cursors, Frame, Plans, Prepared, Temporaries, Transaction};
 use crate::syntax::{InsertBulk, ObjectName, same_name};
 use crate::{Server, security, system};
 
@@ -39,7 +40,8 @@ pub struct Session {
     pub(crate) last: Last,
     /// The errors that the running `CATCH` blocks have caught.
     pub(crate) caught: Vec<SqlError>,
-    pub(crate) random: fastrand::Rng,
+    pub(crate) random: Random,
+    pub(crate) cursors: Cursors,
     pub(crate) system: system::SessionState,
 }
 
@@ -109,7 +111,8 @@ impl Session {
             pending_bulk: None,
             last: Last::default(),
             caught: Vec::new(),
-            random: fastrand::Rng::new(),
+            random: Random::default(),
+            cursors: Cursors::default(),
             system: system::SessionState::default(),
         })
     }

@@ -32,7 +32,7 @@ pub enum Op {
     Variable(usize),
     Column(ColumnRef),
     Function(&'static Builtin),
-    /// A function of the session, by name. Its arguments do not vary.
+    /// A function of the session, by name. Only this process can compute it.
     Host(Arc<str>, Host<SqlValue>),
     /// The engine's own SQL, with holes for the arguments.
     Native(Arc<str>),

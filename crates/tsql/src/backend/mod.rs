@@ -333,8 +333,9 @@ fn unfit(value: impl std::fmt::Display, sql_type: SqlType) -> Error {
     Error::new(8114, format!("The stored value {value} is no valid {sql_type}."))
 }
 
-fn duplicate_key(number: i32, kind: &str, name: &str) -> Error {
-    Error::new(number, format!("Violation of {kind} '{name}'. Cannot insert duplicate key.")).severity(14)
+fn duplicate_key(key: &str) -> Error {
+    let message = format!("Violation of UNIQUE KEY constraint '{key}'. Cannot insert duplicate key.");
+    Error { key: Some(key.into()), ..Error::new(2627, message).severity(14) }
 }
 
 pub fn null_refused(column: &str) -> Error {

@@ -6,13 +6,15 @@ use rowtide_model::tsql::{Decimal, SqlType};
 
 use super::Binder;
 use super::call::{as_text, check_count};
-use super::value::{apply, cast, coerce, invalid_operand};
+use super::condition::compare;
+use super::value::{apply, case, cast, coerce, invalid_operand};
 use crate::error::{Error, Result};
-use crate::syntax::{self, Call};
+use crate::syntax::{self, Call, Comparison};
 use crate::tree::{Aggregate, AggregateFunction, Expr, Op, Order, Window};
 use crate::types::{self, Family, family};
 
-const AGGREGATES: [&str; 7] = ["count", "count_big", "sum", "avg", "min", "max", "string_agg"];
+const AGGREGATES: [&str; 11] =
+    ["count", "count_big", "sum", "avg", "min", "max", "string_agg", "var", "varp", "stdev", "stdevp"];
 
 /// Each with its least and most arguments.
 const WINDOW_FUNCTIONS: [(&str, usize, usize); 10] = [
@@ -42,6 +44,13 @@ pub(super) fn over_all(function: AggregateFunction, order: Vec<Order>) -> Expr {
     )
 }
 
+/// `MIN` or `MAX` of a value.
+pub(super) fn of_all_rows(function: AggregateFunction, value: Expr) -> Expr {
+    let (aggregate, sql_type) =
+        (Aggregate { function, is_distinct: false, order: Vec::new(), window: None }, value.ty);
+    Expr::new(Op::Aggregate(aggregate.into()), vec![value], sql_type).nullable(true)
+}
+
 impl Binder<'_> {
     pub(super) fn aggregate(&mut self, name: &str, call: &Call) -> Result<Expr> {
         let args = self.aggregate_arguments(call)?;
@@ -63,9 +72,7 @@ impl Binder<'_> {
         };
         match name {
             "min" | "max" if sql_type == SqlType::Bit => Err(invalid_operand(sql_type, name)),
-            "min" | "max" if sql_type == SqlType::UniqueIdentifier => {
-                Err(Error::unsupported("MIN and MAX of a uniqueidentifier"))
-            }
+            "var" | "varp" | "stdev" | "stdevp" => self.spread(name, call, args),
             "min" => self.node(AggregateFunction::Min, call, args, sql_type),
             "max" => self.node(AggregateFunction::Max, call, args, sql_type),
             "string_agg" => self.string_agg(call, args),
@@ -172,6 +179,31 @@ impl Binder<'_> {
         let result = types::varying(args[0].ty, types::limit(args[0].ty).map(|_| 8000));
         let whole = self.node(AggregateFunction::StringAgg, call, args, types::varying(result, None))?;
         Ok(if whole.ty == result { whole } else { apply("to column", vec![whole], result) })
+    }
+
+    /// The variance or standard deviation, from the sums of the values and of their squares.
+    fn spread(&mut self, name: &str, call: &Call, mut args: Vec<Expr>) -> Result<Expr> {
+        if call.is_distinct {
+            return Err(Error::unsupported(format_args!("DISTINCT in {}", call.name)));
+        }
+        if !types::is_number(args[0].ty) {
+            return Err(invalid_operand(args[0].ty, name));
+        }
+        let float = |name, args: &[Expr]| apply(name, args.to_vec(), SqlType::Float);
+        let value = cast(args.remove(0), SqlType::Float);
+        let count = cast(
+            self.node(AggregateFunction::Count, call, vec![value.clone()], SqlType::BigInt)?,
+            SqlType::Float,
+        );
+        let sum = self.node(AggregateFunction::Sum, call, vec![value.clone()], SqlType::Float)?;
+        let squares =
+            self.node(AggregateFunction::Sum, call, vec![float("square", &[value])], SqlType::Float)?;
+        let deviation = float("-", &[squares, float("/", &[float("square", &[sum]), count.clone()])]);
+        let [zero, one] = [0.0, 1.0].map(|number| Expr::literal(number, SqlType::Float));
+        let freedom = if name.ends_with('p') { count } else { float("-", &[count, one]) };
+        let variance = float("/", &[float("greatest", &[deviation, zero.clone()]), freedom.clone()]);
+        let spread = if name.starts_with("var") { variance } else { float("sqrt", &[variance]) };
+        case(vec![compare(Comparison::Greater, freedom, zero)?], vec![spread])
     }
 
     /// An average is a sum divided by a count, which is what makes that of integers an integer.

@@ -113,6 +113,7 @@ impl Binder<'_> {
 
     fn builtin(&mut self, function: &'static Builtin, args: Vec<Expr>) -> Result<Expr> {
         check_count(function.name, args.len(), function.least, function.most)?;
+        let args = if function.takes == [Takes::Alike] { unify(args)? } else { args };
         let takes = function.takes.iter().chain(function.takes.last().into_iter().cycle());
         let mut args = args
             .into_iter()
@@ -145,19 +146,14 @@ impl Binder<'_> {
         let ScalarFunction { parameters, required, returns, evaluate, per_row } = function;
         check_count(&name.name, args.len(), required, parameters.len())?;
         let mut args = self.arguments(args, &parameters)?;
-        if !args.iter().any(|arg| arg.varies) {
-            let host = in_database(
-                database,
-                Arc::new(move |session, args| {
-                    types::convert(evaluate(session, args)?, returns, returns, None)
-                }),
-            );
-            return Ok(Expr::new(Op::Host(name.to_string().to_lowercase().into(), host), args, returns)
-                .nullable(true));
-        }
-        match per_row {
+        let varies = args.iter().any(|arg| arg.varies);
+        match if varies { per_row } else { PerRow::Absent } {
             PerRow::Absent => {
-                Err(Error::unsupported(format_args!("{name} with an argument that depends on a row")))
+                let typed: Host<SqlValue> = Arc::new(move |session, args| {
+                    types::convert(evaluate(session, args)?, returns, returns, None)
+                });
+                let host = Op::Host(name.to_string().to_lowercase().into(), in_database(database, typed));
+                Ok(Expr::new(host, args, returns).nullable(true))
             }
             PerRow::Native(sql) => Ok(Expr::new(Op::Native(sql.into()), args, returns).nullable(true)),
             PerRow::Tsql(text) => {
@@ -213,19 +209,19 @@ impl Binder<'_> {
         };
         self.need(Right::Execute, &database, &entry.schema, &entry.name);
         let args = self.module_arguments(&call.name, &program, &call.arguments)?;
-        if !args.iter().any(|arg| arg.varies) {
-            let host = in_database(database, scalar_call(entry));
-            return Ok(Expr::new(Op::Host(call.name.to_string().into(), host), args, *returns).nullable(true));
-        }
         match &statements[..] {
-            [syntax::Statement { kind: StatementKind::Return(Some(body)), .. }] => coerce(
-                self.in_text(&database, Some(&entry.schema), args, |binder| binder.expr(body))?,
-                *returns,
-            ),
-            _ => Err(Error::unsupported(format_args!(
-                "calling {} for each row, since it is more than one RETURN",
-                call.name
-            ))),
+            [syntax::Statement { kind: StatementKind::Return(Some(body)), .. }]
+                if args.iter().any(|arg| arg.varies) =>
+            {
+                coerce(
+                    self.in_text(&database, Some(&entry.schema), args, |binder| binder.expr(body))?,
+                    *returns,
+                )
+            }
+            _ => {
+                let host = Op::Host(call.name.to_string().into(), in_database(database, scalar_call(entry)));
+                Ok(Expr::new(host, args, *returns).nullable(true))
+            }
         }
     }
 }
@@ -271,7 +267,11 @@ pub(super) fn as_text(value: Expr) -> Result<Expr> {
 fn taken(arg: Expr, takes: Takes, function: &str) -> Result<Expr> {
     let own = arg.ty;
     match (takes, family(own)) {
-        (Takes::Any, _) | (Takes::TextOrBinary, Family::Binary) => Ok(cast(arg, own)),
+        (Takes::NewId, _) if matches!(arg.op, Op::Function(function) if function.name == "newid") => Ok(arg),
+        (Takes::NewId, _) => {
+            Err(Error::unsupported(format_args!("{} of anything but NEWID()", function.to_uppercase())))
+        }
+        (Takes::Any | Takes::Alike, _) | (Takes::TextOrBinary, Family::Binary) => Ok(cast(arg, own)),
         (Takes::Text | Takes::TextOrBinary, _) => as_text(arg),
         (Takes::Int, _) => coerce(arg, SqlType::Int),
         (Takes::BigInt, _) => coerce(arg, SqlType::BigInt),

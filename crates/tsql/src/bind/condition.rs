@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use rowtide_db::Engine;
 use rowtide_model::tsql::{SqlType, SqlValue};
 
 use super::Binder;
+use super::aggregate::of_all_rows;
 use super::value::{apply, case, cast, coerce};
 use crate::error::Result;
 use crate::syntax::{self, Comparison, Condition};
-use crate::tree::{Expr, Op};
-use crate::types::{self, Collation, Family, NVARCHAR_MAX, family};
+use crate::tree::{AggregateFunction, Expr, Op, Query, Select};
+use crate::types::{self, Collation, Family, family};
 
 impl Binder<'_> {
     pub(super) fn condition(&mut self, condition: &Condition) -> Result<Expr> {
@@ -35,11 +35,13 @@ impl Binder<'_> {
                 Expr::condition(Op::In, comparable(self.exprs([value].into_iter().chain(list))?)?)
             }
             Condition::InQuery(value, query) => self.in_query(value, query)?,
+            Condition::Any(comparison, value, query) => self.any(*comparison, value, query)?,
             Condition::Like { value, pattern, escape } => {
                 let operands = self.exprs([value, pattern].into_iter().chain(escape))?;
-                like(
+                apply(
+                    "is like",
                     operands.into_iter().map(super::call::as_text).collect::<Result<_>>()?,
-                    self.session.engine(),
+                    SqlType::Bit,
                 )
             }
             Condition::Exists(query) => {
@@ -55,6 +57,38 @@ impl Binder<'_> {
         Ok(Expr::condition(Op::Coalesce, vec![compare(Comparison::NotEqual, left, right)?, one_is_null]))
     }
 
+    /// SQLite has no `ANY`. The least and the greatest value decide, and a NULL makes false unknown.
+    fn any(&mut self, comparison: Comparison, value: &syntax::Expr, query: &syntax::Query) -> Result<Expr> {
+        let (value, nodes) = (self.expr(value)?, self.nodes);
+        let query = self.one_column_query(query)?;
+        self.nodes += 4 * (self.nodes - nodes + value.size);
+        let is_correlated = query.is_correlated;
+        let (rows, mut columns) = self.select_from(query);
+        let member = columns.remove(0);
+        let member = if member.ty == SqlType::Bit { cast(member, SqlType::Int) } else { member };
+        let [value, member] =
+            <[Expr; 2]>::try_from(comparable(vec![value, member])?).ok().expect("two went in");
+        let subquery = |select| Arc::new(Query { is_correlated, ..Query::select(select, []) });
+        let exists =
+            |filter| Expr::condition(Op::Exists(subquery(Select { filter, ..rows.clone() })), Vec::new());
+        let holds_for = |function| {
+            let select = Select {
+                items: vec![of_all_rows(function, member.clone())],
+                group: Some(Vec::new()),
+                ..rows.clone()
+            };
+            let extreme = Expr::new(Op::Scalar(subquery(select)), Vec::new(), member.ty).nullable(true);
+            Expr::condition(
+                Op::Compare(comparison),
+                vec![value.clone(), Expr { collation: member.collation, ..extreme }],
+            )
+        };
+        let meets_null =
+            Expr::condition(Op::And, vec![exists(Some(is_null(member.clone()))), Expr::null(SqlType::Bit)]);
+        let cases = vec![holds_for(AggregateFunction::Min), holds_for(AggregateFunction::Max), meets_null];
+        Ok(Expr::condition(Op::And, vec![exists(None), Expr::condition(Op::Or, cases)]))
+    }
+
     fn in_query(&mut self, value: &syntax::Expr, query: &syntax::Query) -> Result<Expr> {
         let (value, query) = (self.expr(value)?, self.one_column_query(query)?);
         let (mut select, mut columns) = self.select_from(query.clone());
@@ -62,10 +96,7 @@ impl Binder<'_> {
         select.items = pair.split_off(1);
         let query = match select.items[0].as_column() {
             Some(_) => query,
-            None => crate::tree::Query {
-                is_correlated: query.is_correlated,
-                ..crate::tree::Query::select(select, [])
-            },
+            None => Query { is_correlated: query.is_correlated, ..Query::select(select, []) },
         };
         Ok(Expr::condition(Op::InQuery(Arc::new(query)), pair).nullable(true))
     }
@@ -87,7 +118,11 @@ fn comparable(operands: Vec<Expr>) -> Result<Vec<Expr>> {
         Some(SqlValue::Decimal(number)) => number.scale() == 0 && i64::try_from(number.units()).is_ok(),
         _ => family(operand.ty) == Family::Integer,
     };
+    let is_flag = |operand: &Expr| {
+        operand.ty == SqlType::Bit || matches!(operand.as_literal(), Some(SqlValue::Int(0 | 1)))
+    };
     let winner = match typed().map(|operand| operand.ty).reduce(types::higher) {
+        Some(_) if typed().all(is_flag) && !typed().all(is_whole) => SqlType::Bit,
         Some(_) if typed().all(is_whole) => SqlType::BigInt,
         winner => winner.unwrap_or(SqlType::Int),
     };
@@ -117,18 +152,6 @@ fn padded_alike(operands: Vec<Expr>) -> Vec<Expr> {
         None => apply("trim zeros", vec![operand], types::binary_type(None)),
     };
     operands.into_iter().map(alike).collect()
-}
-
-fn like(mut operands: Vec<Expr>, engine: Engine) -> Expr {
-    if engine == Engine::Sqlite || !operands[0].varies || operands[1..].iter().any(|operand| operand.varies) {
-        return apply("is like", operands, SqlType::Bit);
-    }
-    let collation = Collation::of(&operands);
-    let stand_in = Expr::literal("", operands[0].ty);
-    let value = std::mem::replace(&mut operands[0], stand_in);
-    let regex = Expr { collation, ..apply("like regex", operands, NVARCHAR_MAX) };
-    let regex = Expr { collation, ..Expr::new(Op::Collate, vec![regex], NVARCHAR_MAX) };
-    apply("matches regex", vec![value, regex], SqlType::Bit)
 }
 
 /// A reader resumes with `a > @x OR a = @x AND b > @y`. Neither engine sees the range on `a` in that,

@@ -8,7 +8,7 @@ use super::Binder;
 use super::condition::{compare, is_null};
 use super::output::Stage;
 use super::scope::Visible;
-use super::statement::row_value;
+use super::split::row_value;
 use super::value::case;
 use super::write::Settings;
 use crate::error::Result;
@@ -50,12 +50,12 @@ impl Binder<'_> {
         on: &syntax::Expr,
         arms: &[MergeArm],
     ) -> Result<Write> {
-        let (target_from, _) = self.target(write, alias.clone())?;
+        let (target_from, _) = self.target(&write.target, write.hints, alias.clone())?;
         let (source_from, on) = (self.from(source)?, self.expr(on)?);
         self.make_nullable(JoinKind::Full, 0, 1);
         let sources = self.scope().sources.clone();
         let mut stage = Stage::new(self, &sources[0]);
-        stage.items.push(Expr::null(SqlType::Int));
+        stage.query.items.push(Expr::null(SqlType::Int));
         stage.choice = Some(0);
         stage.locate(&sources[0])?;
         let [joined, lone] = self.merge_arms(arms, &sources, &mut stage)?;
@@ -75,7 +75,7 @@ impl Binder<'_> {
                 right: target_from.clone().into(),
                 on: Some(on.clone()),
             };
-            members.push(joined.rows(stage.items.clone(), &lone, from, None)?);
+            members.push(joined.rows(stage.query.items.clone(), &lone, from, None)?);
         }
         // PostgreSQL's FULL JOIN takes only some conditions, so rows with no source have their own query.
         if !lone.arms.is_empty() {
@@ -86,7 +86,7 @@ impl Binder<'_> {
                 ..Select::default()
             };
             let has_source = Expr::condition(Op::Exists(Arc::new(Query::select(matches, []))), Vec::new());
-            let mut items = stage.items.clone();
+            let mut items = stage.query.items.clone();
             items.iter_mut().for_each(|item| blank(item, &sources[1..]));
             members.push(lone.rows(
                 items,
@@ -96,6 +96,7 @@ impl Binder<'_> {
             )?);
         }
         let columns = stage
+            .query
             .items
             .iter()
             .enumerate()
@@ -131,9 +132,9 @@ impl Binder<'_> {
                 Ok((column, if value.varies { case(vec![guard.clone()], vec![value])? } else { value }))
             };
             let (first, (command, settings)) =
-                (stage.items.len(), self.merge_action(&arm.action, target, stage)?);
+                (stage.query.items.len(), self.merge_action(&arm.action, target, stage)?);
             let settings = stage.through_query(settings.into_iter().map(guarded).collect::<Result<_>>()?);
-            side.items.extend(first..stage.items.len());
+            side.items.extend(first..stage.query.items.len());
             stage.add_arm(command, settings);
             is_chosen.push(is_this(row_value(0, &Expr::int(0)))?);
             names

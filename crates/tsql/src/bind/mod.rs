@@ -9,6 +9,7 @@ mod query;
 mod scope;
 mod select;
 mod source;
+mod split;
 mod statement;
 mod value;
 mod write;

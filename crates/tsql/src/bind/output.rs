@@ -6,7 +6,7 @@ use rowtide_model::tsql::{Command, SqlColumn};
 
 use super::Binder;
 use super::scope::Visible;
-use super::statement::{row_value, split};
+use super::split::{Splitter, row_value};
 use super::value::coerce;
 use super::write::Settings;
 use crate::catalog::{Column, Table};
@@ -22,7 +22,7 @@ pub(super) struct Stage {
     /// The source id of `inserted`.
     inserted: usize,
     /// What the query must give for each row.
-    pub items: Vec<Expr>,
+    pub query: Splitter,
     pub choice: Option<usize>,
     /// What `$action` is.
     pub action: Option<Expr>,
@@ -38,7 +38,7 @@ impl Stage {
         Stage {
             target: target.clone(),
             inserted: binder.new_source(),
-            items: Vec::new(),
+            query: Splitter::new(binder.session.engine(), None),
             choice: None,
             action: None,
             assignments: Vec::new(),
@@ -63,8 +63,8 @@ impl Stage {
                 target.name
             )));
         }
-        self.locator = self.items.len()..self.items.len() + locator.len();
-        self.items.extend(locator);
+        self.locator = self.query.items.len()..self.query.items.len() + locator.len();
+        self.query.items.extend(locator);
         Ok(())
     }
 
@@ -77,8 +77,12 @@ impl Stage {
                 value.args = vec![self.value(value.args.remove(0))];
                 value
             }
-            _ => split(value, &|_| false, &mut self.items),
+            _ => self.query.split(value, &|_| false),
         }
+    }
+
+    pub fn needs_process(&self, settings: &Settings) -> bool {
+        settings.iter().any(|(_, value)| self.query.needs_process(value))
     }
 
     pub fn through_query(&mut self, settings: Settings) -> Settings {
@@ -112,14 +116,14 @@ impl Stage {
             .filter(|key| key.iter().any(is_moved))
             .find_map(|key| key.into_iter().map(shown).collect::<Option<Vec<_>>>());
         for (column, shown) in key.into_iter().flatten() {
-            self.moved_key.push((self.items.len(), column));
-            self.items.push(target.column(shown));
+            self.moved_key.push((self.query.items.len(), column));
+            self.query.items.push(target.column(shown));
         }
         !self.moved_key.is_empty()
     }
 
     pub fn finish(mut self, command: Command, rows: RowSource) -> Write {
-        let width = self.items.len();
+        let width = self.query.items.len();
         let base = self.target.base.expect("the target has been checked");
         for value in self.outputs.iter_mut().flat_map(|output| &mut output.values) {
             read_inserted(value, self.inserted, &|shown| {
@@ -205,19 +209,12 @@ impl Binder<'_> {
                 part.as_column().is_some_and(|column| column.source == inserted || column.source == ROW)
                     || matches!(part.op, Op::Function(function) if function.is_volatile)
             };
-            values.push(split(value, &is_late, &mut stage.items));
+            values.push(stage.query.split(value, &is_late));
         }
         let Some((name, names)) = &clause.into else {
             return Ok(Output { values, into: Destination::Client(columns) });
         };
-        let into = syntax::Write {
-            top: None,
-            target: name.clone(),
-            hints: Default::default(),
-            kind: syntax::WriteKind::Delete { from: None, filter: None },
-            outputs: Vec::new(),
-        };
-        let target = self.in_scope(|binder| binder.target(&into, None))?.1;
+        let target = self.in_scope(|binder| binder.target(name, syntax::Hints::default(), None))?.1;
         let table = self.need_change(Right::Insert, &target, [].into_iter())?.table;
         let (columns, values) =
             self.inserted(&target, names, values.into_iter().map(Some).collect())?.into_iter().unzip();

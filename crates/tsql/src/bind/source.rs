@@ -59,7 +59,10 @@ impl Binder<'_> {
         let right = self
             .joined(right, is_lateral || matches!(kind, JoinKind::CrossApply | JoinKind::OuterApply), target)?
             .into();
+        // ON sees only the two sides of its own join.
+        let hidden: Vec<_> = self.scope().sources.drain(..if is_lateral { 0 } else { start }).collect();
         let on = self.optional(on)?;
+        self.scope().sources.splice(..0, hidden);
         self.make_nullable(kind, start, middle);
         Ok(From::Join { left, kind, right, on })
     }
@@ -123,7 +126,8 @@ impl Binder<'_> {
         };
         let database = self.session.database_of(table)?.ok_or_else(|| Error::invalid_object(table))?;
         let relation = self.session.within(&database, |session| system::change_table(session, table, key))?;
-        self.system_relation(table, database, relation, arguments)
+        let args = self.exprs(arguments)?;
+        self.system_relation(table, database, relation, args)
     }
 
     fn derived(
@@ -191,7 +195,8 @@ impl Binder<'_> {
             && let Some(relation) =
                 self.session.within(&database, |session| system::relation(session, name))?
         {
-            return self.system_relation(name, database, relation, arguments.unwrap_or_default());
+            let args = self.exprs(arguments.unwrap_or_default())?;
+            return self.system_relation(name, database, relation, args);
         }
         let (found, entry) = match self.object(name)?.ok_or_else(|| Error::invalid_object(name))? {
             Object::Table(_) if arguments.is_some() => {
@@ -224,8 +229,10 @@ impl Binder<'_> {
         is_target: bool,
     ) -> Result<Option<Found>> {
         if let Some(arguments) = arguments {
-            let Some(relation) = crate::functions::tables::find(&name.name) else { return Ok(None) };
-            return self.system_relation(name, self.session.database.clone(), relation, arguments).map(Some);
+            let Some(function) = crate::functions::tables::find(&name.name) else { return Ok(None) };
+            let args = self.exprs(arguments)?;
+            let relation = function(self.session.engine(), &args)?;
+            return self.system_relation(name, self.session.database.clone(), relation, args).map(Some);
         }
         if let Some((_, id, columns, is_used)) =
             self.text.recursion.as_mut().filter(|(own, ..)| same_name(own, &name.name))
@@ -283,10 +290,9 @@ impl Binder<'_> {
         name: &ObjectName,
         database: Arc<str>,
         relation: extension::Relation,
-        arguments: &[syntax::Expr],
+        args: Vec<Expr>,
     ) -> Result<Found> {
-        check_argument_count(name, arguments.len(), relation.parameters.len())?;
-        let args = self.exprs(arguments)?;
+        check_argument_count(name, args.len(), relation.parameters.len())?;
         let args = self.arguments(args, &relation.parameters)?;
         let found = match relation.body {
             RelationBody::Rows(rows) => {

@@ -7,11 +7,12 @@ use rowtide_model::tsql::{SqlColumn, SqlType};
 use super::Binder;
 use super::query::Draft;
 use super::scope::Visible;
+use super::split::Splitter;
 use super::value::coerce;
 use crate::catalog::definition::{ColumnDefinition, TableDefinition};
 use crate::catalog::{Column, Generated, Table};
 use crate::error::{Error, Result};
-use crate::plan::{Plan, ROW, RowSource};
+use crate::plan::{Plan, RowSource};
 use crate::syntax::{self, DataAction, DataStatement, ObjectName, QueryBody, SelectItem};
 use crate::tree::{Body, Expr, From, Op, Query, Relation, Select};
 use crate::types::Collation;
@@ -73,9 +74,7 @@ impl Binder<'_> {
         match into {
             Some(name) if has_table => self.insert_all(&name, bound).map(Plan::from),
             Some(name) => table_like(&bound).map(|definition| Plan::Create(name, definition)),
-            None if slots.is_empty() => {
-                Ok(Plan::Select { columns: result_columns(&bound), rows: self.row_source(bound)? })
-            }
+            None if slots.is_empty() => self.result_set(bound),
             None if slots.len() == bound.columns.len() => self.assignment(bound, slots),
             None => Err(Error::syntax(
                 141,
@@ -88,14 +87,26 @@ impl Binder<'_> {
     fn assignment(&mut self, query: Query, slots: Vec<usize>) -> Result<Plan> {
         let Draft { mut select, .. } = self.editable(query);
         let is_late = |part: &Expr| matches!(part.op, Op::Variable(slot) if slots.contains(&slot));
-        let values = std::mem::take(&mut select.items);
-        let reads_variables = values.iter().any(|value| value.any(&is_late));
+        let reads_variables = select.items.iter().any(|value| value.any(&is_late));
+        let mut splitter = Splitter::new(self.session.engine(), select.group.as_ref());
         let mut assignments = Vec::new();
-        for (slot, value) in slots.iter().zip(values) {
-            let value = coerce(split(value, &is_late, &mut select.items), self.variable(*slot)?.ty)?;
-            assignments.push((*slot, value));
+        for (slot, value) in slots.iter().zip(select.items) {
+            assignments.push((*slot, coerce(splitter.split(value, &is_late), self.variable(*slot)?.ty)?));
         }
+        select.items = splitter.items;
         Ok(Plan::Assign { rows: self.row_source(Query::select(select, []))?, assignments, reads_variables })
+    }
+
+    fn result_set(&mut self, mut query: Query) -> Result<Plan> {
+        let (columns, mut finish) = (result_columns(&query), None);
+        if let Body::Select(select) = &mut query.body {
+            let mut splitter = Splitter::new(self.session.engine(), select.group.as_ref());
+            if !is_computable(select) && select.items.iter().any(|item| splitter.needs_process(item)) {
+                finish = Some(select.items.drain(..).map(|item| splitter.split(item, &|_| false)).collect());
+                query = Query::select(Select { items: splitter.items, ..std::mem::take(select) }, []);
+            }
+        }
+        Ok(Plan::Select { rows: self.row_source(query)?, finish, columns })
     }
 
     pub(super) fn row_source(&mut self, query: Query) -> Result<RowSource> {
@@ -205,27 +216,6 @@ fn is_computable(select: &Select) -> bool {
         && select.limit.is_none()
         && select.offset.is_none()
         && !has_window
-}
-
-/// Leaves to this process the parts of `expr` around those that are `is_late`. The rest become `items`
-/// of a query, and are read from its row.
-pub(super) fn split(mut expr: Expr, is_late: &impl Fn(&Expr) -> bool, items: &mut Vec<Expr>) -> Expr {
-    if !expr.varies || is_late(&expr) {
-        return expr;
-    }
-    let needs_engine = matches!(expr.op, Op::Aggregate(_) | Op::Native(_)) || expr.subquery().is_some();
-    if !needs_engine && expr.any(is_late) {
-        expr.args = expr.args.into_iter().map(|arg| split(arg, is_late, items)).collect();
-        return expr;
-    }
-    let slot = row_value(items.len(), &expr);
-    items.push(expr);
-    slot
-}
-
-/// The value at `index` of the row that this process holds.
-pub(super) fn row_value(index: usize, like: &Expr) -> Expr {
-    Expr::column(ROW, index, &crate::tree::output_column(index, "", like, false))
 }
 
 /// The table's column that an item of the query shows unchanged.

@@ -66,6 +66,10 @@ impl Binder<'_> {
         types::check_conversion(value.ty, to, true)?;
         let style = style.map(|style| coerce(self.expr(style)?, SqlType::Int)).transpose()?;
         let converted = match (style, is_try) {
+            // It would pass for a literal, which counts as a `decimal` of just its digits.
+            (None, false) if to == SqlType::Int && value.as_literal().is_some() => {
+                apply("to type", vec![value], to)
+            }
             (None, false) => cast(value, to),
             (style, false) => apply("to type", [value].into_iter().chain(style).collect(), to),
             (style, true) => apply("to type or null", [value].into_iter().chain(style).collect(), to),
@@ -228,14 +232,7 @@ pub(super) fn arithmetic(operator: Operator, left: Expr, right: Expr) -> Result<
         }
     };
     if !is_allowed {
-        let (a, b) = (left.ty.name(), right.ty.name());
-        return Err(match a == b {
-            true => invalid_operand(winner, &format!("'{name}'")),
-            false => Error::new(
-                402,
-                format!("The data types {a} and {b} are incompatible in the '{name}' operator."),
-            ),
-        });
+        return Err(incompatible(name, left.ty, right.ty));
     }
     match winner {
         SqlType::Decimal { .. } => {
@@ -254,4 +251,19 @@ pub(super) fn arithmetic(operator: Operator, left: Expr, right: Expr) -> Result<
         }
         _ => Ok(apply(name, vec![coerce(left, winner)?, coerce(right, winner)?], winner)),
     }
+}
+
+fn incompatible(operator: &str, left: SqlType, right: SqlType) -> Error {
+    if left.name() == right.name() {
+        return invalid_operand(left, &format!("'{operator}'"));
+    }
+    types::check_conversion(left, right, false).err().filter(|error| error.sql.number == 206).unwrap_or_else(
+        || {
+            let (left, right) = (left.name(), right.name());
+            Error::new(
+                402,
+                format!("The data types {left} and {right} are incompatible in the '{operator}' operator."),
+            )
+        },
+    )
 }

@@ -9,7 +9,7 @@ use super::Binder;
 use super::output::Stage;
 use super::query::Draft;
 use super::scope::{Base, Visible};
-use super::statement::row_value;
+use super::split::row_value;
 use super::value::{coerce, stored};
 use crate::catalog::{Generated, Table};
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ use crate::extension::Right;
 use crate::plan::{Method, RowSource, Write};
 use crate::print;
 use crate::syntax::{
-    self, Assignment, ExprKind, InsertRows, ObjectName, QueryBody, SourceKind, WriteKind, same_name,
+    self, Assignment, ExprKind, Hints, InsertRows, ObjectName, QueryBody, SourceKind, WriteKind, same_name,
 };
 use crate::tree::{Body, Expr, From, Op, Query, Relation, Select, output_column};
 
@@ -46,14 +46,31 @@ impl Binder<'_> {
 
     /// Fills the table that `SELECT … INTO` has made.
     pub(super) fn insert_all(&mut self, name: &ObjectName, query: Query) -> Result<Write> {
-        let table = self.session.table(name)?.ok_or_else(|| Error::invalid_object(name))?;
-        let Draft { mut select, .. } = self.editable(query);
-        let settings = std::mem::take(&mut select.items)
-            .into_iter()
-            .zip(&table.columns)
-            .map(|(item, column)| stored(item, column));
-        let settings = settings.collect::<Result<Vec<_>>>()?.into_iter().enumerate().collect();
-        self.direct_insert(table, settings, select)
+        let (_, target) = self.in_scope(|binder| binder.target(name, Hints::default(), None))?;
+        self.needs.unless_unread.extend(target.right);
+        let mut stage = Stage::new(self, &target);
+        let (table, Draft { mut select, .. }) = (stage.table()?, self.editable(query));
+        let values = select.items.drain(..).zip(&table.columns).map(|(item, column)| stored(item, column));
+        let settings = values.collect::<Result<Vec<_>>>()?.into_iter().enumerate().collect();
+        if !stage.needs_process(&settings) {
+            return self.direct_insert(table, settings, select);
+        }
+        let (settings, rows) = self.staged_rows(&mut stage, settings, select)?;
+        stage.add_arm(Command::Insert, settings);
+        Ok(stage.finish(Command::Insert, rows))
+    }
+
+    /// Has `select` give what the settings need.
+    fn staged_rows(
+        &mut self,
+        stage: &mut Stage,
+        settings: Settings,
+        select: Select,
+    ) -> Result<(Settings, RowSource)> {
+        stage.query.keys = select.group.clone().unwrap_or_default();
+        let settings = stage.through_query(settings);
+        let select = Select { items: stage.query.items.clone(), ..select };
+        Ok((settings, self.row_source(Query::select(select, []))?))
     }
 
     /// Copies the rows of a table into its new form. `fills` has the values of the columns that are new.
@@ -65,30 +82,28 @@ impl Binder<'_> {
     ) -> Result<Write> {
         let (id, mut settings) = (self.new_source(), Vec::new());
         for (index, column) in new.columns.iter().enumerate() {
-            let kept = old.position(&column.name).map(|place| Expr::column(id, place, &old.columns[place]));
-            let filled =
-                || fills.iter().find(|(name, _)| *name == column.name).map(|(_, value)| value.clone());
-            settings.extend(
-                kept.or_else(filled)
-                    .map(|value| stored(value, column))
-                    .transpose()?
-                    .map(|value| (index, value)),
-            );
+            let fill = fills.iter().find(|(name, _)| *name == column.name);
+            let value = match (old.position(&column.name), fill) {
+                (Some(place), _) => Expr::column(id, place, &old.columns[place]),
+                (None, Some((_, value))) => value.clone(),
+                (None, None) if column.is_identity() => continue,
+                (None, None) => Expr::null(column.sql_type),
+            };
+            settings.push((index, stored(value, column)?));
         }
-        let from = Some(From::source(id, Relation::Table(old.clone(), syntax::Hints::default())));
+        let from = Some(From::source(id, Relation::Table(old.clone(), Hints::default())));
         self.direct_insert(new, settings, Select { from, ..Select::default() })
     }
 
-    pub(super) fn target(&mut self, write: &syntax::Write, alias: Option<String>) -> Result<(From, Visible)> {
-        let (kind, at) = (SourceKind::Named(write.target.clone()), write.target.at);
-        let source = syntax::Source {
-            kind,
-            alias,
-            column_aliases: Vec::new(),
-            hints: write.hints,
-            sample_percent: None,
-            at,
-        };
+    pub(super) fn target(
+        &mut self,
+        name: &ObjectName,
+        hints: Hints,
+        alias: Option<String>,
+    ) -> Result<(From, Visible)> {
+        let (kind, at) = (SourceKind::Named(name.clone()), name.at);
+        let source =
+            syntax::Source { kind, alias, column_aliases: Vec::new(), hints, sample_percent: None, at };
         let from = self.part(at, |binder| binder.source(&source, false, true))?;
         Ok((from, self.scope().sources.last().cloned().expect("it has just been added")))
     }
@@ -140,7 +155,7 @@ impl Binder<'_> {
         rows: &InsertRows,
         supplied: Option<&[SqlType]>,
     ) -> Result<Write> {
-        let (_, target) = self.target(write, None)?;
+        let (_, target) = self.target(&write.target, write.hints, None)?;
         self.scope().sources.clear();
         let table = self.need_change(Right::Insert, &target, [].into_iter())?.table;
         let mut stage = Stage::new(self, &target);
@@ -152,7 +167,7 @@ impl Binder<'_> {
                     .enumerate()
                     .map(|(index, sql_type)| row_value(index, &Expr::null(*sql_type)))
                     .collect();
-                stage.items.clone_from(&values);
+                stage.query.items.clone_from(&values);
                 (self.inserted(&target, names, values.into_iter().map(Some).collect())?, RowSource::Supplied)
             }
             (InsertRows::Execute(_), None) => unreachable!("a procedure's rows are supplied"),
@@ -175,13 +190,12 @@ impl Binder<'_> {
                     )?;
                     if write.outputs.is_empty()
                         && select.from.is_some()
+                        && !stage.needs_process(&settings)
                         && !self.may_fill_rowid(&table, &settings)
                     {
                         return self.direct_insert(table, settings, select);
                     }
-                    let settings = stage.through_query(settings);
-                    select.items.clone_from(&stage.items);
-                    (settings, self.row_source(Query::select(select, []))?)
+                    self.staged_rows(&mut stage, settings, select)?
                 }
             },
         };
@@ -253,7 +267,7 @@ impl Binder<'_> {
                 "DEFAULT in only some rows, for a column whose default T-SQL did not declare",
             ));
         }
-        stage.items = rows[0].iter().map(|(_, value)| value.clone()).collect();
+        stage.query.items = rows[0].iter().map(|(_, value)| value.clone()).collect();
         let settings = rows[0]
             .iter()
             .enumerate()
@@ -261,6 +275,7 @@ impl Binder<'_> {
             .collect();
         let rows = rows.into_iter().map(|row| row.into_iter().map(|(_, value)| value).collect()).collect();
         let columns = stage
+            .query
             .items
             .iter()
             .enumerate()
@@ -400,7 +415,8 @@ impl Binder<'_> {
             && write.top.is_none()
             && self.session.options.row_limit == 0
             && write.outputs.is_empty()
-            && stage.assignments.is_empty();
+            && stage.assignments.is_empty()
+            && !stage.needs_process(&settings);
         // SQLite would let a subquery see the rows that have been updated so far.
         let reads_tables = self.session.engine() == Engine::Sqlite
             && settings.iter().any(|(_, value)| value.any(&|part| part.subquery().is_some()));
@@ -419,15 +435,20 @@ impl Binder<'_> {
         stage.add_arm(command, settings);
         self.outputs(write, &mut stage, true)?;
         let locked = if is_one_table { vec![target.id] } else { Vec::new() };
-        let select =
-            Select { items: stage.items.clone(), from: Some(from), filter, locked, ..Select::default() };
+        let select = Select {
+            items: stage.query.items.clone(),
+            from: Some(from),
+            filter,
+            locked,
+            ..Select::default()
+        };
         let Draft { select, .. } = self.limited_change(Draft { select, names: Vec::new() }, write)?;
         Ok(stage.finish(command, self.row_source(Query::select(select, []))?))
     }
 
     /// The target is the source in `from` that has its name, or else one more source.
     fn target_in(&mut self, write: &syntax::Write, from: Option<&syntax::From>) -> Result<(From, Visible)> {
-        let Some(from) = from else { return self.target(write, None) };
+        let Some(from) = from else { return self.target(&write.target, write.hints, None) };
         let (mut sources, wanted) = (Vec::new(), &write.target);
         list_sources(from, &mut sources);
         let is_alias = |source: &&syntax::Source| {
@@ -440,7 +461,7 @@ impl Binder<'_> {
         let place = match (sources.iter().position(is_alias).or(unaliased), &tables[..]) {
             (Some(place), _) | (None, &[place]) => place,
             (None, []) => {
-                let (left, target) = self.target(write, None)?;
+                let (left, target) = self.target(&write.target, write.hints, None)?;
                 return Ok((
                     From::Join {
                         left: left.into(),
@@ -490,7 +511,7 @@ impl Binder<'_> {
         let reads_assigned = |value: &Expr| {
             value.any(&|part| matches!(part.op, Op::Variable(slot) if assigned.contains(&slot)))
         };
-        if settings.iter().map(|(_, value)| value).chain(stage.items.iter()).any(reads_assigned)
+        if settings.iter().map(|(_, value)| value).chain(stage.query.items.iter()).any(reads_assigned)
             || stage.assignments.iter().any(|(_, value)| reads_assigned(value))
         {
             return Err(Error::unsupported("an UPDATE that reads a variable which it also sets"));

@@ -104,6 +104,17 @@ impl Table {
         self.columns.iter().position(|column| column.is_identity())
     }
 
+    pub fn refers_to_itself(&self) -> bool {
+        self.definition.iter().flat_map(|definition| &definition.constraints).any(|constraint| {
+            match &constraint.rule {
+                definition::Rule::ForeignKey(key) => {
+                    key.parent == self.entry.name && key.parent_schema == self.entry.schema
+                }
+                _ => false,
+            }
+        })
+    }
+
     pub fn is_temporary(&self) -> bool {
         self.entry.name.starts_with(['#', '@'])
     }

@@ -1,7 +1,7 @@
 //! Conversions as functions, and their SQL for PostgreSQL.
 
 use rowtide_db::Engine;
-use rowtide_model::tsql::{Guid, SqlType, SqlValue};
+use rowtide_model::tsql::{SqlType, SqlValue};
 
 use super::{Builtin, Input, Takes, as_first, int, literal_int, sql};
 use crate::error::{Error, Result, UNSUPPORTED};
@@ -31,10 +31,6 @@ pub(super) const ALL: &[Builtin] = &[
         sql("pg_temp.tsql_fail_if({0}, {1}, {2})")
     })
     .taking_nulls(),
-    Builtin {
-        is_volatile: true,
-        ..Builtin::new("newid", &[], |_| SqlType::UniqueIdentifier, new_id, |_, _| sql("gen_random_uuid()"))
-    },
     Builtin::new("datalength", &[Takes::Any], super::text::count_type, data_length, |args, result| {
         let length = match family(args[0].ty) {
             Family::Text if is_national(args[0].ty) => {
@@ -77,13 +73,6 @@ fn fail_if(input: &Input) -> Result<SqlValue> {
     } else {
         Ok(0.into())
     }
-}
-
-fn new_id(_: &Input) -> Result<SqlValue> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| Error::new(crate::error::ENGINE, error.to_string()))?;
-    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
-    Ok(Guid(bytes).into())
 }
 
 fn data_length(input: &Input) -> Result<SqlValue> {
@@ -268,9 +257,10 @@ fn to_temporal(from: SqlType, to: SqlType, style: Option<i64>) -> Option<String>
     let (local, offset) = match (family(from), style.unwrap_or(0)) {
         (Family::Text, style @ (0 | 20 | 21 | 23 | 101 | 103..=105 | 110 | 112 | 120 | 121 | 126 | 127)) => (
             format!(
-                "pg_temp.tsql_moment({{0}}, {}, {})",
+                "pg_temp.tsql_moment({{0}}, {}, {}, {})",
                 types::is_old_datetime(to),
-                (103..=105).contains(&style)
+                (103..=105).contains(&style),
+                style > 0
             ),
             r"coalesce(substring({0} FROM '([+-]\d\d:\d\d) *$'), '+00:00')",
         ),

@@ -13,6 +13,9 @@ use crate::types::{self, Family, family};
 const PRECISE: Takes = Moment(SqlType::DateTimeOffset(7));
 const LOCAL: Takes = Moment(SqlType::DateTime2(7));
 
+const DIFFERENCE_OVERFLOW: &str = "The datediff function resulted in an overflow.";
+const INVALID_OFFSET: &str = "The timezone provided to builtin function is invalid.";
+
 macro_rules! part_of {
     ($name:literal, $part:expr) => {
         Builtin::new(
@@ -107,17 +110,26 @@ pub(super) const ALL: &[Builtin] = &[
     .arguments(1, 2),
     Builtin::new(
         "datefromparts",
-        &[Int, Int, Int],
+        &[Int; 3],
         |_| SqlType::Date,
-        |input| from_parts(input, 0),
+        from_parts,
         |_, _| sql("pg_temp.tsql_date({0}, {1}, {2})"),
     ),
-    Builtin::new("datetimefromparts", &[Int; 7], |_| SqlType::DateTime, |input| from_parts(input, 3), absent),
+    Builtin::new("smalldatetimefromparts", &[Int; 5], |_| SqlType::SmallDateTime, from_parts, absent),
+    Builtin::new("datetimefromparts", &[Int; 7], |_| SqlType::DateTime, from_parts, absent),
     Builtin::new(
         "datetime2fromparts",
         &[Int; 8],
-        |args| SqlType::DateTime2(literal_int(args.last()).unwrap_or(7).clamp(0, 7) as u8),
-        |input| from_parts(input, input.int(7)),
+        |args| SqlType::DateTime2(last_as_digits(args)),
+        from_parts,
+        absent,
+    ),
+    Builtin::new("timefromparts", &[Int; 5], |args| SqlType::Time(last_as_digits(args)), from_parts, absent),
+    Builtin::new(
+        "datetimeoffsetfromparts",
+        &[Int; 10],
+        |args| SqlType::DateTimeOffset(last_as_digits(args)),
+        from_parts,
         absent,
     ),
     Builtin::new("todatetimeoffset", &[LOCAL, Any], offset_type, at_offset, |args, _| {
@@ -174,35 +186,58 @@ fn difference(input: &Input) -> Result<SqlValue> {
         .map(|moment| part(input).ordinal(moment.utc().unwrap_or(moment.local)));
     let count =
         i64::try_from(end - start).ok().filter(|count| types::integer_range(input.result).contains(count));
-    count.map(Into::into).ok_or_else(|| Error::new(535, "The datediff function resulted in an overflow."))
+    count.map(Into::into).ok_or_else(|| Error::new(535, DIFFERENCE_OVERFLOW))
 }
 
 fn difference_on_postgres(args: &[Expr], result: SqlType) -> Option<String> {
     let part = literal_part(args)?;
     let [start, end] = [1, 2].map(|hole| part.ordinal_on_postgres(&utc(args[hole].ty, hole)));
-    Some(fit_on_postgres(&format!("({end} - {start})"), result))
+    let most = *types::integer_range(result).end();
+    let count = format!("pg_temp.tsql_within({end} - {start}, {most}, 535, '{DIFFERENCE_OVERFLOW}')");
+    Some(fit_on_postgres(&count, result))
 }
 
 fn end_of_month(input: &Input) -> Result<SqlValue> {
     moved(input, 0, Part::Month.add(input.int(1), input.moment(0).local).map(|moment| moment.last_of_month()))
 }
 
-/// `digits` says what the fraction counts.
-fn from_parts(input: &Input, digits: i64) -> Result<SqlValue> {
-    let small = |index| i8::try_from(input.int(index)).ok();
-    let moment = || {
-        let date =
-            Date::new(input.int(0).try_into().ok().filter(|year| *year > 0)?, small(1)?, small(2)?).ok()?;
-        let nanos = input.int(6).checked_mul(10_i64.checked_pow((9 - digits).try_into().ok()?)?)?;
-        Some(date.to_datetime(Time::new(small(3)?, small(4)?, small(5)?, nanos.try_into().ok()?).ok()?))
-    };
-    let invalid = || {
-        format!(
-            "Cannot construct data type {}, some of the arguments have values which are not valid.",
-            input.result.name()
+/// The digits of a second, which the last argument gives.
+fn last_as_digits(args: &[Expr]) -> u8 {
+    literal_int(args.last()).unwrap_or(7).clamp(0, 7) as u8
+}
+
+fn from_parts(input: &Input) -> Result<SqlValue> {
+    assembled(input).ok_or_else(|| {
+        let name = input.result.name();
+        Error::new(
+            289,
+            format!(
+                "Cannot construct data type {name}, some of the arguments have values which are not valid."
+            ),
         )
+    })
+}
+
+fn assembled(input: &Input) -> Option<SqlValue> {
+    let small = |index| i8::try_from(input.int(index)).ok();
+    let unit = 10_i64.pow(9 - u32::from(input.result.second_digits().unwrap_or(0)));
+    let time = |first: usize| {
+        let nanos = (input.int(first + 3) * unit).try_into().ok()?;
+        Time::new(small(first)?, small(first + 1)?, small(first + 2)?, nanos).ok()
     };
-    moment().map(Into::into).ok_or_else(|| Error::new(289, invalid()))
+    if family(input.result) == Family::Time {
+        return time(0).map(Into::into);
+    }
+    let date =
+        Date::new(input.int(0).try_into().ok().filter(|year| *year > 0)?, small(1)?, small(2)?).ok()?;
+    let local = date.to_datetime(time(3)?);
+    if family(input.result) != Family::Offset {
+        return Some(local.into());
+    }
+    let (hours, minutes) = (i16::from(small(7)?), i16::from(small(8)?));
+    let offset_minutes = hours * 60 + minutes;
+    let is_valid = hours * minutes >= 0 && minutes.abs() < 60 && offset_minutes.abs() <= 14 * 60;
+    is_valid.then(|| DateTimeOffset { local, offset_minutes }.into())
 }
 
 fn offset_type(args: &[Expr]) -> SqlType {
@@ -214,7 +249,7 @@ fn offset(input: &Input) -> Result<i16> {
         Some(minutes) => i16::try_from(minutes).ok().filter(|minutes| minutes.unsigned_abs() <= 14 * 60),
         None => types::parse_offset(input.text(1)),
     };
-    minutes.ok_or_else(|| Error::new(9812, "The timezone provided to builtin function is invalid."))
+    minutes.ok_or_else(|| Error::new(9812, INVALID_OFFSET))
 }
 
 fn offset_on_postgres(offset: &Expr) -> String {
@@ -223,6 +258,7 @@ fn offset_on_postgres(offset: &Expr) -> String {
     } else {
         "{1}::int"
     };
+    let minutes = format!("pg_temp.tsql_within({minutes}, 840, 9812, '{INVALID_OFFSET}')");
     format!(
         "(substr('++-', 2 - sign({minutes})::int, 1) || to_char(abs({minutes}) * interval '1 minute', 'HH24:MI'))"
     )

@@ -1,9 +1,11 @@
 //! Mathematical functions.
 
+use std::cmp::Ordering;
+
 use rowtide_model::tsql::{Decimal, SqlType, SqlValue};
 
-use super::Takes::{Float, Int, Number};
-use super::{Builtin, Input, as_first, fit_on_postgres, sql};
+use super::Takes::{Alike, Any, Float, Int, Number};
+use super::{Builtin, Input, absent, as_first, fit_on_postgres, sql};
 use crate::error::{Error, Result};
 use crate::tree::Expr;
 use crate::types::{self, Family, family};
@@ -59,11 +61,17 @@ pub(super) const ALL: &[Builtin] = &[
     of_float!("sin", f64::sin, "sin({0})"),
     of_float!("cos", f64::cos, "cos({0})"),
     of_float!("tan", f64::tan, "tan({0})"),
-    of_float!("asin", f64::asin, "asin({0})"),
-    of_float!("acos", f64::acos, "acos({0})"),
+    of_float!("asin", f64::asin, "asin(pg_temp.tsql_within({0}, 1, 3623, 'An invalid floating point operation occurred.'))"),
+    of_float!("acos", f64::acos, "acos(pg_temp.tsql_within({0}, 1, 3623, 'An invalid floating point operation occurred.'))"),
     of_float!("atan", f64::atan, "atan({0})"),
     Builtin::new("atn2", &[Float, Float], float, |input| defined(input.float(0).atan2(input.float(1))), |_, _| sql("atan2({0}, {1})")),
-    Builtin { is_volatile: true, ..Builtin::new("random fraction", &[], float, |_| Ok(fastrand::f64().into()), |_, _| sql("random()")) },
+    Builtin::new("random fraction", &[], float, |_| Ok(fastrand::f64().into()), |_, _| sql("random()")).volatile(),
+    of_float!("cot", |x: f64| if x == 0.0 { f64::NAN } else { 1.0 / x.tan() }, "(1 / tan({0}))"),
+    Builtin::new("degrees", &[Number], angle_type, |input| defined(input.float(0).to_degrees()), absent),
+    Builtin::new("radians", &[Number], angle_type, |input| defined(input.float(0).to_radians()), absent),
+    Builtin::new("greatest", &[Alike], as_first, |input| extreme(input, Ordering::Greater), |args, _| extreme_on_postgres("greatest", args)).arguments(1, 254).taking_nulls(),
+    Builtin::new("least", &[Alike], as_first, |input| extreme(input, Ordering::Less), |args, _| extreme_on_postgres("least", args)).arguments(1, 254).taking_nulls(),
+    Builtin::new("isnumeric", &[Any], super::int, is_numeric, absent).taking_nulls(),
     Builtin::new("pi", &[], float, |_| Ok(std::f64::consts::PI.into()), |_, _| sql("pi()")),
 ];
 
@@ -156,4 +164,35 @@ fn round(input: &Input) -> Result<SqlValue> {
     let text = format!("0{}e{}", String::from_utf8_lossy(&rounded), point - kept as i64);
     types::convert(text.into(), types::VARCHAR_MAX, SqlType::Float, None)
         .map(|size| (types::number(&size).unwrap_or(0.0) * number.signum() + 0.0).into())
+}
+
+fn angle_type(args: &[Expr]) -> SqlType {
+    match widened(args) {
+        SqlType::Decimal { .. } => SqlType::Decimal { precision: Decimal::MAX_PRECISION, scale: 18 },
+        other => other,
+    }
+}
+
+fn extreme(input: &Input, wanted: Ordering) -> Result<SqlValue> {
+    let beats = |a, b| types::compare(a, b, input.collation) == Some(wanted);
+    let values = input.values.iter().filter(|value| !value.is_null());
+    Ok(values.reduce(|best, value| if beats(value, best) { value } else { best }).cloned().into())
+}
+
+/// For the types that PostgreSQL orders as SQL Server does.
+fn extreme_on_postgres(name: &str, args: &[Expr]) -> Option<String> {
+    let differs = matches!(family(args[0].ty), Family::Text | Family::Binary | Family::Offset | Family::Guid);
+    (!differs).then(|| super::text::call(name, args))
+}
+
+fn is_numeric(input: &Input) -> Result<SqlValue> {
+    let is_numeric = match &input.values[0] {
+        SqlValue::Text(text) if matches!(text.trim_matches(' '), "+" | "-" | ".") => true,
+        SqlValue::Text(text) => {
+            let converts = |to| types::convert(text.as_str().into(), input.types[0], to, None).is_ok();
+            !text.trim_matches(' ').is_empty() && (converts(SqlType::Float) || converts(SqlType::Money))
+        }
+        other => types::number(other).is_some(),
+    };
+    Ok(i32::from(is_numeric).into())
 }

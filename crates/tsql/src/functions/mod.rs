@@ -7,6 +7,8 @@ mod arithmetic;
 mod conversion;
 mod date_part;
 mod dates;
+mod format;
+mod identifiers;
 mod maths;
 mod pattern;
 pub mod session;
@@ -23,6 +25,7 @@ pub use self::conversion::{fit_on_postgres, text_of_offset};
 pub use self::date_part::Part;
 #[allow(unused_imports)]
 pub use self::pattern::like;
+pub use self::pattern::like_as_regex;
 use crate::error::Result;
 use crate::tree::Expr;
 use crate::types::{self, Collation};
@@ -34,6 +37,9 @@ pub const MAX_VALUE_BYTES: usize = 256 << 20;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Takes {
     Any,
+    /// The type that can stand for all arguments.
+    Alike,
+    NewId,
     Text,
     TextOrBinary,
     Int,
@@ -92,6 +98,10 @@ impl Builtin {
 
     const fn taking_nulls(self) -> Builtin {
         Builtin { is_strict: false, ..self }
+    }
+
+    const fn volatile(self) -> Builtin {
+        Builtin { is_volatile: true, ..self }
     }
 
     /// The result always fits its type.
@@ -160,7 +170,16 @@ fn literal_int(expr: Option<&Expr>) -> Option<i64> {
 }
 
 static ALL: LazyLock<HashMap<&str, &Builtin>> = LazyLock::new(|| {
-    let groups = [arithmetic::ALL, conversion::ALL, dates::ALL, maths::ALL, pattern::ALL, text::ALL];
+    let groups = [
+        arithmetic::ALL,
+        conversion::ALL,
+        dates::ALL,
+        format::ALL,
+        identifiers::ALL,
+        maths::ALL,
+        pattern::ALL,
+        text::ALL,
+    ];
     groups.into_iter().flatten().map(|function| (function.name, function)).collect()
 });
 

@@ -9,6 +9,7 @@ use super::Takes::Text;
 use super::text::{count_type, fold, fold_on_postgres};
 use super::{Builtin, Input, absent};
 use crate::error::{Error, Result};
+use crate::tree::{Expr, Op};
 use crate::types::{self, Collation, NVARCHAR_MAX};
 
 pub(super) const ALL: &[Builtin] = &[
@@ -21,16 +22,11 @@ pub(super) const ALL: &[Builtin] = &[
             let collation = Collation::of(args);
             let (value, pattern) = (fold_on_postgres("{0}", collation), fold_on_postgres("{1}", collation));
             let pads = !args.iter().any(|arg| types::is_national(arg.ty));
-            (args.len() == 2).then(|| format!("pg_temp.tsql_like({value}, {pattern}, {pads})"))
+            match args[1..].iter().any(|arg| arg.varies) {
+                true => (args.len() == 2).then(|| format!("pg_temp.tsql_like({value}, {pattern}, {pads})")),
+                false => Some(format!("({value} ~ {{{}}})", args.len())),
+            }
         },
-    ),
-    // What LIKE becomes on PostgreSQL if its pattern does not vary: this, of the next one's result.
-    Builtin::new(
-        "matches regex",
-        &[Text, Text],
-        |_| SqlType::Bit,
-        |_| Ok(SqlValue::Null),
-        |args, _| Some(format!("({} ~ {{1}})", fold_on_postgres("{0}", Collation::of(args)))),
     ),
     Builtin::new(
         "like regex",
@@ -58,6 +54,17 @@ pub(super) const ALL: &[Builtin] = &[
         },
     ),
 ];
+
+/// PostgreSQL's `LIKE` has no `[…]`, so a pattern that does not vary is sent as a regular expression.
+/// This computes it, for the hole after those of the arguments.
+pub fn like_as_regex(like: &Expr) -> Expr {
+    let collation = Collation::of(&like.args);
+    let mut args = like.args.clone();
+    let no_text = Expr::literal("", args[0].ty);
+    args[0] = Expr { collation, ..Expr::new(Op::Collate, vec![no_text], args[0].ty) };
+    args[1..].iter_mut().for_each(|arg| arg.collation = collation);
+    Expr::new(Op::Function(super::named("like regex")), args, NVARCHAR_MAX)
+}
 
 /// Whether `text` is `LIKE pattern`, ignoring case.
 pub fn like(text: &str, pattern: &str) -> bool {

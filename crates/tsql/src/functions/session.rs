@@ -17,6 +17,7 @@ pub fn find(name: &str) -> Option<ScalarFunction> {
     let (returns, value): (_, fn(&mut Session) -> SqlValue) = match name {
         "@@rowcount" => (SqlType::Int, |session| (session.last.row_count as i64).into()),
         "rowcount_big" => (SqlType::BigInt, |session| (session.last.row_count as i64).into()),
+        "@@fetch_status" => (SqlType::Int, |session| session.cursors.fetch_status.into()),
         "@@error" => (SqlType::Int, |session| session.last.error.into()),
         "@@trancount" => (SqlType::Int, |session| i64::from(session.transaction.count).into()),
         "xact_state" => (SqlType::SmallInt, |session| session.transaction.state().into()),
@@ -79,11 +80,36 @@ fn now(session: &mut Session) -> SqlValue {
     TimeZone::UTC.to_datetime(session.now()).into()
 }
 
+/// SQL Server's generator, so that a seed gives the same numbers: L'Ecuyer's combined one of 1988.
+pub struct Random([i64; 2]);
+
+impl Random {
+    const MULTIPLIERS: [i64; 2] = [40_014, 40_692];
+    const MODULI: [i64; 2] = [2_147_483_563, 2_147_483_399];
+
+    fn seeded(seed: i64) -> Random {
+        let first = Some(seed.abs()).filter(|seed| (1..Random::MODULI[0]).contains(seed));
+        Random([first.unwrap_or(12_345), 67_890])
+    }
+
+    fn next(&mut self) -> f64 {
+        self.0 = [0, 1].map(|half| self.0[half] * Random::MULTIPLIERS[half] % Random::MODULI[half]);
+        let difference = self.0[0] - self.0[1];
+        (if difference < 1 { difference + Random::MODULI[0] - 1 } else { difference }) as f64 * 4.656613e-10
+    }
+}
+
+impl Default for Random {
+    fn default() -> Random {
+        Random(Random::MODULI.map(|modulus| fastrand::i64(1..modulus)))
+    }
+}
+
 fn random(session: &mut Session, seed: &[SqlValue]) -> SqlValue {
     match seed {
-        [SqlValue::Int(seed)] => session.random.seed(*seed as u64),
+        [SqlValue::Int(seed)] => session.random = Random::seeded(*seed),
         [_] => return SqlValue::Null,
         _ => {}
     }
-    session.random.f64().into()
+    session.random.next().into()
 }

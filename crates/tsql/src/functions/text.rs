@@ -1,13 +1,12 @@
 //! String functions. They count characters, as under a collation with `_SC` in its name.
 
 use rowtide_model::tsql::{Length, SqlType, SqlValue};
-use sha2::Digest;
 
-use super::Takes::{Any, BigInt, Float, Int, Text, TextOrBinary};
+use super::Takes::{BigInt, Int, Text, TextOrBinary};
 use super::{Builtin, Input, MAX_VALUE_BYTES, absent, int, literal_int, sql};
 use crate::error::{Error, Result};
 use crate::tree::Expr;
-use crate::types::{self, Collation, is_national, limit, varying};
+use crate::types::{self, Collation, limit, varying};
 
 pub(super) const ALL: &[Builtin] = &[
     Builtin::new("len", &[TextOrBinary], count_type, length, |args, result| {
@@ -77,21 +76,9 @@ pub(super) const ALL: &[Builtin] = &[
         Some(format!("(CASE WHEN length({{0}}) <= 128 THEN {open} || replace({{0}}, {close}, {close} || {close}) || {close} END)"))
     })
     .arguments(1, 2),
-    Builtin::new("str", &[Float, Int, Int], |_| types::text_type(false, Some(8000)), number_text, absent).arguments(1, 3),
-    Builtin::new("hashbytes", &[Text, Any], |_| types::binary_type(Some(8000)), hash, |args, _| {
-        let Some(SqlValue::Text(algorithm)) = args[0].as_literal() else { return None };
-        let bytes = match args[1].ty {
-            text if is_national(text) => "pg_temp.tsql_utf16({1})",
-            text if types::is_text(text) => "convert_to({1}, 'WIN1252')",
-            _ => "{1}",
-        };
-        match algorithm.to_ascii_uppercase().as_str() {
-            "MD5" => Some(format!("decode(md5({bytes}), 'hex')")),
-            "SHA2_256" => Some(format!("sha256({bytes})")),
-            "SHA2_512" => Some(format!("sha512({bytes})")),
-            _ => None,
-        }
-    }),
+    Builtin::new("parsename", &[Text, Int], |_| SqlType::SYSNAME, name_part, absent),
+    // What STRING_SPLIT reads on SQLite.
+    Builtin::new("split parts", &[Text, Text], |_| types::NVARCHAR_MAX, parts_as_json, absent).taking_nulls(),
 ];
 
 pub(super) fn count_type(args: &[Expr]) -> SqlType {
@@ -127,7 +114,7 @@ fn cut(text: &str, result: SqlType) -> String {
     limit(result).map_or(text.into(), |limit| format!("left({text}, {limit})"))
 }
 
-fn call(function: &str, args: &[Expr]) -> String {
+pub(super) fn call(function: &str, args: &[Expr]) -> String {
     format!(
         "{function}({})",
         (0..args.len()).map(|index| format!("{{{index}}}")).collect::<Vec<_>>().join(", ")
@@ -300,26 +287,16 @@ fn quote_name(input: &Input) -> Result<SqlValue> {
         .into())
 }
 
-fn number_text(input: &Input) -> Result<SqlValue> {
-    let (width, places) = (input.optional_int(1).unwrap_or(10), input.int(2));
-    if !(1..=8000).contains(&width) || places < 0 {
-        return Ok(SqlValue::Null);
-    }
-    let width = width as usize;
-    let rounded = (0..=places.min(16) as u8)
-        .rev()
-        .filter_map(|places| rowtide_model::tsql::Decimal::from_f64(input.float(0), places));
-    let fitting = rounded.map(|number| number.to_string()).find(|text| text.len() <= width);
-    Ok(fitting.map_or("*".repeat(width), |text| format!("{text:>width$}")).into())
+fn name_part(input: &Input) -> Result<SqlValue> {
+    let Some(name) = crate::syntax::parse_name(input.text(0)) else { return Ok(SqlValue::Null) };
+    let parts = [Some(name.name), name.schema, name.database, name.server];
+    Ok((1..).zip(parts).find(|(place, _)| *place == input.int(1)).and_then(|(_, part)| part).into())
 }
 
-fn hash(input: &Input) -> Result<SqlValue> {
-    let bytes = types::convert(input.values[1].clone(), input.types[1], types::binary_type(None), None)?;
-    let SqlValue::Bytes(bytes) = bytes else { return Ok(SqlValue::Null) };
-    match input.text(0).to_ascii_uppercase().as_str() {
-        "MD5" => Ok(md5::Md5::digest(bytes).to_vec().into()),
-        "SHA2_256" => Ok(sha2::Sha256::digest(bytes).to_vec().into()),
-        "SHA2_512" => Ok(sha2::Sha512::digest(bytes).to_vec().into()),
-        other => Err(Error::unsupported(format_args!("the hash algorithm {other}"))),
+fn parts_as_json(input: &Input) -> Result<SqlValue> {
+    if input.text(1).chars().count() != 1 {
+        return Err(Error::new(214, super::tables::BAD_SEPARATOR));
     }
+    let parts = serde_json::Value::from_iter(input.text(0).split(input.text(1)));
+    Ok((!input.values[0].is_null()).then(|| parts.to_string()).into())
 }

@@ -45,6 +45,10 @@ impl Printer {
         Ok(match (self.engine, family(call.ty)) {
             (Engine::Postgres, Family::Text) => unpadded(&format!("({name}({key}){over})")),
             (Engine::Postgres, Family::Binary) => format!("(pg_temp.tsql_{name}({key}){over})"),
+            (Engine::Postgres, Family::Guid) => {
+                let sortable = format!("{key}::text || {}", self.value(&call.args[0])?);
+                format!("right({name}(({sortable}) COLLATE \"C\"){over}, 36)::uuid")
+            }
             (Engine::Postgres, Family::Offset) => {
                 let sortable =
                     format!("to_char({key}, 'YYYYMMDDHH24MISSUS') || {}", self.value(&call.args[0])?);

@@ -1,5 +1,7 @@
 //! `INSERT`, `UPDATE` and `DELETE`.
 
+use std::sync::Arc;
+
 use rowtide_db::Engine;
 use rowtide_model::tsql::{Command, SqlType};
 
@@ -70,12 +72,13 @@ pub fn insert(engine: Engine, table: &Table, columns: &[usize], rows: &Query) ->
 /// An `UPDATE` of one table, whose source id is `id`; or with no `settings` a `DELETE`.
 pub fn change(
     engine: Engine,
-    table: &Table,
+    table: &Arc<Table>,
     id: usize,
     settings: &[(usize, Expr)],
     filter: Option<&Expr>,
 ) -> Result<Sql> {
     let mut printer = Printer::new(engine, Some(&table.database));
+    printer.tables.push(table.clone());
     let settings = printer.list(settings, |printer, (column, value)| {
         let (column, value) = (&table.columns[*column], printer.value(value)?);
         Ok(format!("{} = {}", column.sql, printer.store(value, column)))
@@ -106,10 +109,13 @@ pub fn row_change(engine: Engine, change: &RowChange, is_batch: bool) -> String 
     let mut printer = Printer::new(engine, None);
     let locator = if command == Command::Insert { &[] } else { &table.locator[..] };
     let batch = is_batch.then(|| {
-        format!(
-            "jsonb_array_elements({}::jsonb) WITH ORDINALITY AS b (\"#row\", \"#place\")",
-            printer.placeholder(NVARCHAR_MAX)
-        )
+        let json = printer.placeholder(NVARCHAR_MAX);
+        match engine {
+            Engine::Postgres => {
+                format!(r##"jsonb_array_elements({json}::jsonb) WITH ORDINALITY AS b ("#row", "#place")"##)
+            }
+            Engine::Sqlite => format!(r##"(SELECT value AS "#row" FROM json_each({json}))"##),
+        }
     });
     let (mut values, mut pairs) = (Vec::new(), Vec::new());
     for (index, column) in
@@ -134,6 +140,15 @@ pub fn row_change(engine: Engine, change: &RowChange, is_batch: bool) -> String 
         }
         Command::Insert => format!("{} VALUES ({})", printer.insert_head(table, columns), values.join(", ")),
         Command::Update => format!("UPDATE {} SET {settings}{} WHERE {found}", table.sql, source("FROM")),
+        _ if is_batch && engine == Engine::Sqlite => {
+            format!(
+                "DELETE FROM {} WHERE {} IN (SELECT {}{})",
+                table.sql,
+                locator[0].sql,
+                values[0],
+                source("FROM")
+            )
+        }
         _ => format!("DELETE FROM {}{} WHERE {found}", table.sql, source("USING")),
     };
     let read = |column: &Column| {

@@ -78,9 +78,7 @@ impl Printer {
             }
             Op::Aggregate(aggregate) => self.aggregate(aggregate, expr)?,
             Op::Host(name, _) => {
-                return Err(Error::unsupported(format_args!(
-                    "{name} with an argument that depends on a row"
-                )));
+                return Err(only_outermost(format_args!("{name} with an argument that depends on a row")));
             }
             Op::Literal(_) | Op::Null(_) | Op::Variable(_) => unreachable!("these do not vary"),
         };
@@ -169,8 +167,14 @@ impl Printer {
         Ok(value)
     }
 
-    pub(super) fn argument(&mut self, call: &Expr, index: usize) -> Result<String> {
-        call.args.get(index).map_or(Ok("NULL".into()), |arg| self.value(arg))
+    fn argument(&mut self, call: &Expr, index: usize) -> Result<String> {
+        match (call.args.get(index), &call.op) {
+            (Some(argument), _) => self.value(argument),
+            (None, Op::Function(function)) if function.name == "is like" => {
+                self.value(&functions::like_as_regex(call))
+            }
+            (None, _) => Ok("NULL".into()),
+        }
     }
 
     fn function(&mut self, function: &Builtin, call: &Expr) -> Result<String> {
@@ -195,7 +199,7 @@ impl Printer {
                 true => format!("this conversion from {} to {}", types[0].name(), call.ty.name()),
                 false => format!("this use of {}", function.name.trim_start_matches("is ").to_uppercase()),
             };
-            return Err(Error::unsupported(format_args!("{what} for the values of a column on PostgreSQL")));
+            return Err(only_outermost(format_args!("{what} on the values of a column on PostgreSQL")));
         };
         fill(&template, |index| self.argument(call, index))
     }
@@ -267,4 +271,8 @@ impl Printer {
             _ => format!("({}{collate})", self.value(expr)?),
         })
     }
+}
+
+fn only_outermost(construct: impl std::fmt::Display) -> Error {
+    Error::unsupported(format_args!("{construct}, except in the values that a statement returns or stores"))
 }

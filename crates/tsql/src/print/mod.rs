@@ -38,6 +38,8 @@ pub struct Sql {
     /// The tables that have hints which the text does not carry out.
     pub locks: Vec<(Arc<Table>, Hints)>,
     pub locks_rows: bool,
+    /// All that it reads.
+    pub tables: Vec<Arc<Table>>,
 }
 
 /// Where the values of one or more parameters come from.
@@ -59,6 +61,7 @@ struct Printer {
     parameter_count: usize,
     locks: Vec<(Arc<Table>, Hints)>,
     locks_rows: bool,
+    tables: Vec<Arc<Table>>,
     /// The keys of the enclosing `GROUP BY`s, each with the SQL that stands for it on PostgreSQL.
     group_keys: Vec<(Expr, String)>,
     /// The sources that SQLite reads out of JSON, since it has no `LATERAL`.
@@ -80,6 +83,7 @@ impl Printer {
             parameter_count: 0,
             locks: Vec::new(),
             locks_rows: false,
+            tables: Vec::new(),
             group_keys: Vec::new(),
             applied: HashSet::new(),
             is_conditional: false,
@@ -109,8 +113,8 @@ impl Printer {
     }
 
     fn finish(self, text: String, types: Vec<SqlType>) -> Sql {
-        let Printer { parameters, database, locks, locks_rows, .. } = self;
-        Sql { text: text.into(), parameters, database, types, locks, locks_rows }
+        let Printer { parameters, database, locks, locks_rows, tables, .. } = self;
+        Sql { text: text.into(), parameters, database, types, locks, locks_rows, tables }
     }
 }
 

@@ -14,6 +14,9 @@ use crate::syntax::{Hints, JoinKind, SetOperator};
 use crate::tree::{Body, Expr, From, Op, Query, Relation, Select, Source};
 use crate::types::{Family, NVARCHAR_MAX, family};
 
+/// SQLite takes 500 in one set operation.
+const MAX_SET_MEMBERS: usize = 400;
+
 /// The form that a query gives its columns in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Items {
@@ -107,10 +110,18 @@ impl Printer {
             true => printer.distinct_item(item, Compared::of([item], false)),
             false => printer.item(item, form, select.group.is_none()),
         })?;
-        clauses += &self.order_by(&select.order)?;
+        if !select.group.as_ref().is_some_and(Vec::is_empty) {
+            clauses += &self.order_by(&select.order)?;
+        } else if !has_aggregate(select) {
+            // Only an aggregate among its items makes SQLite take all rows as one group.
+            clauses = format!(" FROM (SELECT count(*){clauses}) one");
+        }
         self.group_keys.truncate(outer_keys);
         match (&select.limit, &select.offset) {
-            (Some(limit), _) => clauses += &format!(" LIMIT {}", self.value(limit)?),
+            // SQLite would prepare the statement again for each value of a bare parameter.
+            (Some(limit), _) => {
+                clauses += &format!(" LIMIT {}{}", self.value(limit)?, self.engine.pick("", " + 0"))
+            }
             (None, Some(_)) => clauses += self.engine.pick("", " LIMIT -1"),
             (None, None) => {}
         }
@@ -122,15 +133,13 @@ impl Printer {
 
     /// `UPDLOCK` locks rows where PostgreSQL can, and else leaves the table in [`Printer::locks`].
     fn locking(&mut self, select: &Select, first_lock: usize) -> String {
-        let has_window =
-            select.items.iter().any(|item| item.any(&|part| matches!(part.op, Op::Aggregate(_))));
         let Some(From::Source(source)) = select.from.as_ref().filter(|_| self.is_postgres()) else {
             return String::new();
         };
         let Relation::Table(table, hints) = &source.relation else { return String::new() };
         let is_local = self.database.as_ref() == Some(&table.database);
         if !is_local
-            || has_window
+            || has_aggregate(select)
             || select.is_distinct
             || select.group.is_some()
             || !(hints.locks_rows || select.locked.contains(&source.id))
@@ -184,7 +193,10 @@ impl Printer {
             ))
         };
         let mut sql = member(self, first)?;
-        for (operator, next) in rest {
+        for (count, (operator, next)) in (1..).zip(rest) {
+            if count % MAX_SET_MEMBERS == 0 {
+                sql = format!("SELECT * FROM ({sql}) part");
+            }
             sql += &format!(
                 " {} {}",
                 ["UNION", "UNION ALL", "INTERSECT", "EXCEPT"][*operator as usize],
@@ -245,6 +257,9 @@ impl Printer {
     }
 
     fn source(&mut self, source: &Source) -> Result<String> {
+        if let Relation::Table(table, _) = &source.relation {
+            self.tables.push(table.clone());
+        }
         let relation = match &source.relation {
             Relation::Table(table, hints) if self.is_local(&table.database) => {
                 if *hints != Hints::default() {
@@ -318,4 +333,8 @@ impl Printer {
 /// A query's columns, for a `SELECT` that is put around it.
 pub(super) fn columns_of(query: &Query) -> Vec<Expr> {
     query.columns.iter().enumerate().map(|(index, column)| Expr::column(usize::MAX, index, column)).collect()
+}
+
+fn has_aggregate(select: &Select) -> bool {
+    select.items.iter().any(|item| item.any(&|part| matches!(part.op, Op::Aggregate(_))))
 }

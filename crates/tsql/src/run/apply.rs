@@ -68,7 +68,10 @@ impl Session {
 
     fn write_rows(&mut self, change: &RowChange, rows: Rows) -> Result<Applied> {
         let engine = self.engine();
-        let is_batch = engine == Engine::Postgres && rows.len() > 1;
+        // A foreign key is checked after each of the engine's statements.
+        let is_all_at_once = change.table.refers_to_itself() && change.command != Command::Update;
+        let is_batch = rows.len() > 1 && (engine == Engine::Postgres || is_all_at_once);
+        let batch_rows = if is_all_at_once { usize::MAX } else { BATCH_ROWS };
         let sql = print::row_change(engine, change, is_batch);
         let mut types: Vec<_> =
             change.returning.iter().map(|column| change.table.columns[*column].sql_type).collect();
@@ -77,7 +80,7 @@ impl Session {
         let link = self.enter(Intent::Catalog)?;
         let (mut applied, mut rows) = (Applied::default(), rows.into_iter().peekable());
         while rows.peek().is_some() {
-            let mut part: Rows = rows.by_ref().take(if is_batch { BATCH_ROWS } else { 1 }).collect();
+            let mut part: Rows = rows.by_ref().take(if is_batch { batch_rows } else { 1 }).collect();
             let mut returned = vec![Vec::new(); if types.is_empty() { 0 } else { part.len() }];
             let parameters = if is_batch { vec![rows_as_json(engine, part)?] } else { part.remove(0) };
             let mut next = 0;

@@ -90,7 +90,9 @@ impl Session {
         }
         let count = match &planned.plan {
             Plan::Write(write) => return Ok((write.command, self.run_write(write, Vec::new())?)),
-            Plan::Select { rows, columns } => self.select(rows, columns, has_sent, sink)?,
+            Plan::Select { rows, finish, columns } => {
+                self.select(rows, finish.as_deref(), columns, has_sent, sink)?
+            }
             Plan::Assign { rows, assignments, reads_variables } => {
                 self.assign(rows, assignments, *reads_variables)?
             }
@@ -103,12 +105,13 @@ impl Session {
     fn select(
         &mut self,
         rows: &RowSource,
+        finish: Option<&[Expr]>,
         columns: &[SqlColumn],
         has_sent: &mut bool,
         sink: &mut dyn Sink,
     ) -> Result<u64> {
         let (mut count, limit, canceller) = (0, self.options.row_limit, self.canceller.clone());
-        self.each_row(rows, &mut |row| {
+        self.each_finished_row(rows, finish, &mut |row| {
             if !std::mem::replace(has_sent, true) {
                 sink.columns(columns)?;
             }

@@ -2,11 +2,10 @@
 
 use std::cmp::Ordering;
 
-use rowtide_db::Engine;
-use rowtide_model::tsql::{Isolation, SqlValue};
+use rowtide_model::tsql::SqlValue;
 
 use crate::Session;
-use crate::backend::{Intent, Native, Visit, rows_as_json};
+use crate::backend::{Intent, Visit, rows_as_json};
 use crate::error::{Ends, Error, Result};
 use crate::extension::Rows;
 use crate::functions::Input;
@@ -122,6 +121,13 @@ fn compare(comparison: Comparison, a: &SqlValue, b: &SqlValue, collation: Collat
     types::compare(a, b, collation).map(tests[comparison as usize]).into()
 }
 
+pub(super) fn keep_in(rows: &mut Rows) -> impl FnMut(&mut Vec<SqlValue>) -> Result<bool> {
+    |row| {
+        rows.push(std::mem::take(row));
+        Ok(true)
+    }
+}
+
 impl Session {
     /// `row` is what the expression's columns are read from.
     pub(crate) fn evaluate(&mut self, expr: &Expr, row: &[SqlValue]) -> Result<SqlValue> {
@@ -134,10 +140,7 @@ impl Session {
 
     pub(crate) fn all_rows(&mut self, sql: &Sql) -> Result<Rows> {
         let mut rows = Vec::new();
-        self.run_sql(sql, None, &mut |row| {
-            rows.push(std::mem::take(row));
-            Ok(true)
-        })?;
+        self.run_sql(sql, None, &mut keep_in(&mut rows))?;
         Ok(rows)
     }
 
@@ -160,6 +163,44 @@ impl Session {
         Ok(())
     }
 
+    /// Each row goes through `finish` first, if there is one.
+    pub(super) fn each_finished_row(
+        &mut self,
+        source: &RowSource,
+        finish: Option<&[Expr]>,
+        visit: &mut Visit,
+    ) -> Result<()> {
+        let Some(finish) = finish else { return self.each_row(source, visit) };
+        if !finish.iter().any(|value| value.any(&|part| part.varies && matches!(part.op, Op::Host(..)))) {
+            let mut finish = finish.to_vec();
+            finish.iter_mut().try_for_each(|value| self.settle(value))?;
+            return self
+                .each_row(source, &mut |row| visit(&mut Evaluation { session: None, row }.values(&finish)?));
+        }
+        // A function may need the connection, which is busy until the last row has come.
+        for row in self.collect_rows(source)? {
+            if !visit(&mut self.evaluate_all(finish, &row)?)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts values in place of what only the session knows.
+    fn settle(&mut self, value: &mut Expr) -> Result<()> {
+        if !matches!(value.op, Op::Variable(_) | Op::Host(..)) {
+            return value.args.iter_mut().try_for_each(|arg| self.settle(arg));
+        }
+        *value = Expr::literal(self.evaluate(value, &[])?, value.ty);
+        Ok(())
+    }
+
+    pub(super) fn collect_rows(&mut self, source: &RowSource) -> Result<Rows> {
+        let mut rows = Vec::new();
+        self.each_row(source, &mut keep_in(&mut rows))?;
+        Ok(rows)
+    }
+
     /// Returns how many rows the statement changed.
     pub(super) fn run_sql(
         &mut self,
@@ -176,45 +217,6 @@ impl Session {
         self.switched(&database, |session| {
             session.enter(Intent::Catalog)?.run(&sql.text, values, &sql.types, visit)
         })
-    }
-
-    /// Starts the transaction and takes the locks that the statement needs.
-    fn prepare_for(&mut self, sql: &Sql) -> Result<()> {
-        if sql.database.is_none() {
-            return Ok(());
-        }
-        let is_sqlite = self.engine() == Engine::Sqlite;
-        let is_held = self.transaction.count > 0 || self.link()?.native == Native::Writing;
-        // A snapshot already keeps what was read from changing, and a write after it fails if it must.
-        let has_snapshot = self.options.isolation != Isolation::ReadCommitted
-            && self.options.isolation != Isolation::ReadUncommitted;
-        let wants_rows = sql.locks_rows || sql.locks.iter().any(|(_, hints)| hints.locks_rows);
-        let is_first = self.link()?.native == Native::None;
-        let locks = is_held
-            && if has_snapshot {
-                wants_rows && (is_first || !is_sqlite)
-            } else {
-                wants_rows || !sql.locks.is_empty()
-            };
-        // What is checked beforehand must be what the statement then sees.
-        let checks_first =
-            is_sqlite && sql.parameters.iter().any(|parameter| matches!(parameter, Parameter::Several(..)));
-        let link = self.enter(if locks {
-            Intent::Lock
-        } else if checks_first {
-            Intent::Scratch
-        } else {
-            Intent::Read
-        })?;
-        for (table, hints) in sql.locks.iter().filter(|_| locks && !is_sqlite) {
-            let mode = match (hints.locks_table, hints.locks_rows || link.has_changes) {
-                (true, _) => "EXCLUSIVE",
-                (_, true) => "SHARE ROW EXCLUSIVE",
-                _ => "SHARE",
-            };
-            link.batch(&format!("LOCK TABLE {} IN {mode} MODE", table.sql))?;
-        }
-        Ok(())
     }
 
     fn bind_parameter(

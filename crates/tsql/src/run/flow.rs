@@ -179,6 +179,7 @@ impl Session {
         let mut flow = Flow::Next;
         match &statement.kind {
             StatementKind::Data(data) => self.data_statement(statement.id, data, sink)?,
+            StatementKind::Cursor(name, action) => self.use_cursor(name, action, sink)?,
             StatementKind::Assign(assignments) => self.set_variables(statement.id, assignments)?,
             StatementKind::Execute(call) => return self.execute(statement.id, call, sink).map(|()| flow),
             StatementKind::RaiseError { arguments, no_wait, sets_error } => {

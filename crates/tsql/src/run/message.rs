@@ -84,7 +84,7 @@ impl Session {
 }
 
 /// Fills in `%s`, `%d` and their kin, as C's `printf` does.
-fn format_message(template: &str, arguments: &[SqlValue]) -> Result<String> {
+pub fn format_message(template: &str, arguments: &[SqlValue]) -> Result<String> {
     let (mut message, mut rest, mut arguments) = (String::new(), template, arguments.iter());
     while let Some((before, after)) =
         rest.split_once('%').filter(|_| message.len() < 4 * MAX_MESSAGE_CHARACTERS)

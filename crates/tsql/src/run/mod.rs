@@ -3,12 +3,14 @@
 mod apply;
 mod bulk;
 mod cache;
+mod cursor;
 mod data;
 mod describe;
 mod dynamic;
 mod evaluate;
 mod flow;
 mod identity;
+mod locks;
 mod message;
 mod procedure;
 mod request;
@@ -21,8 +23,10 @@ use std::sync::Arc;
 use rowtide_model::tsql::SqlValue;
 
 pub use self::cache::{Plans, Programs};
+pub use self::cursor::Cursors;
 pub use self::dynamic::Prepared;
 pub use self::evaluate::constant;
+pub use self::message::format_message;
 pub use self::procedure::is_built_in_procedure;
 pub use self::temporary::Temporaries;
 pub use self::transaction::Transaction;
@@ -95,6 +99,7 @@ impl Session {
         self.frames.push(frame);
         let outcome = work(self);
         self.drop_temporaries(self.frames.len());
+        self.cursors.end_frame(self.frames.len());
         let frame = self.frames.pop().expect("it was pushed above");
         if let Some(outer) = outer {
             (self.options, self.database) = outer;

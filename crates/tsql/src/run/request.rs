@@ -80,6 +80,7 @@ impl Session {
             self.abandon_transaction();
         }
         self.drop_temporaries(0);
+        self.cursors = super::Cursors::default();
         system::release(self, true);
         self.options = Options { isolation: self.options.isolation, ..Options::default() };
         (self.last, self.prepared, self.pending_bulk) = (Last::default(), Prepared::default(), None);

@@ -86,9 +86,7 @@ impl Session {
         }
         let (is_open, savepoints) = (self.transaction.count > 0, self.transaction.savepoints.len());
         let (is_postgres, lock_timeout) = (self.engine() == Engine::Postgres, self.options.lock_timeout);
-        let snapshot = Some(self.options.isolation).filter(|level| {
-            is_open && !matches!(level, Isolation::ReadCommitted | Isolation::ReadUncommitted)
-        });
+        let snapshot = self.snapshot_level();
         let link = self.link()?;
         if intent != Intent::Catalog
             && is_open
@@ -96,17 +94,10 @@ impl Session {
             && !link.is_for_statement
             && link.snapshot != snapshot
         {
-            change_level(link, is_postgres)?;
+            change_level(link, snapshot)?;
         }
         link.set_lock_timeout(lock_timeout)?;
-        let wanted = match intent {
-            Intent::Catalog => Native::None,
-            Intent::Read if snapshot.is_none() => Native::None,
-            Intent::WriteOnce if is_postgres && !is_open => Native::None,
-            Intent::Temporary if !is_open => Native::Reading,
-            Intent::Read | Intent::Scratch => Native::Reading,
-            _ => Native::Writing,
-        };
+        let wanted = needed(intent, is_open, snapshot, is_postgres);
         match (link.native, wanted) {
             (Native::None, Native::None) => {}
             (Native::None, _) => {
@@ -130,6 +121,12 @@ impl Session {
             link.guard_statement()?;
         }
         Ok(link)
+    }
+
+    /// The open transaction's level, if what it reads must stay as it is.
+    pub(super) fn snapshot_level(&self) -> Option<Isolation> {
+        let is_weak = matches!(self.options.isolation, Isolation::ReadCommitted | Isolation::ReadUncommitted);
+        (self.transaction.count > 0 && !is_weak).then_some(self.options.isolation)
     }
 
     fn check_writable(&mut self, intent: Intent) -> Result<()> {
@@ -280,13 +277,26 @@ impl Session {
     }
 }
 
-/// Neither engine changes level inside a transaction. One that has only read can start again, and
-/// SQLite's write lock is as strict as any level.
-fn change_level(link: &mut Link, is_postgres: bool) -> Result<()> {
-    match link.leave_snapshot()? || !is_postgres {
-        true => Ok(()),
-        false => Err(Error::unsupported(
-            "changing the isolation level of a transaction that has written, on PostgreSQL",
-        )),
+/// The engine's transaction that `intent` needs.
+fn needed(intent: Intent, is_open: bool, snapshot: Option<Isolation>, is_postgres: bool) -> Native {
+    match intent {
+        Intent::Catalog => Native::None,
+        Intent::Read if snapshot.is_none() => Native::None,
+        // Else a later write would fail after any other session's, to whatever table.
+        Intent::Read if snapshot == Some(Isolation::Serializable) && !is_postgres => Native::Writing,
+        Intent::WriteOnce if is_postgres && !is_open => Native::None,
+        Intent::Temporary if !is_open => Native::Reading,
+        Intent::Read | Intent::Scratch => Native::Reading,
+        _ => Native::Writing,
     }
+}
+
+/// Neither engine changes level inside a transaction. One that has only read can start again. One that
+/// has written keeps its level, and where that is the weaker, it locks what it reads.
+fn change_level(link: &mut Link, snapshot: Option<Isolation>) -> Result<()> {
+    if link.leave_snapshot()? || snapshot != Some(Isolation::Snapshot) {
+        return Ok(());
+    }
+    let message = "The statement was run under snapshot isolation but the transaction did not start in snapshot isolation.";
+    Err(Error::new(3951, message).rolling_back())
 }

@@ -1,6 +1,6 @@
 //! Running a plan that changes rows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use rowtide_db::Engine;
 use rowtide_model::tsql::{Command, SqlColumn, SqlValue};
@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::extension::Rows;
 use crate::plan::{Arm, Destination, Method, RowSource, Staged, Write};
 use crate::print::Sql;
+use crate::schema::with_key_named;
 use crate::{Session, system};
 
 /// The number of the error that says that another transaction changed a row between our two steps.
@@ -77,7 +78,9 @@ impl Session {
         let written = match &write.method {
             Method::Direct { sql, generates_identity } => self.run_direct(table, sql, *generates_identity),
             Method::Staged(staged) => self.run_staged(write, staged, supplied),
-        }?;
+        }
+        .map_err(|error| with_key_named(table, error))?;
+        self.cursors.note_change(table);
         if let Some(SqlValue::Bytes(_)) = &context {
             set_context(self, None)?;
         }
@@ -112,10 +115,7 @@ impl Session {
     }
 
     fn run_staged(&mut self, write: &Write, staged: &Staged, mut rows: Rows) -> Result<Written> {
-        self.each_row(&staged.rows, &mut |row| {
-            rows.push(std::mem::take(row));
-            Ok(true)
-        })?;
+        self.each_row(&staged.rows, &mut super::evaluate::keep_in(&mut rows))?;
         let mut by_arm = sort_by_arm(staged, rows, write.command == Command::Merge)?;
         let mut written = Written::default();
         let mut changed = Vec::new();
@@ -163,7 +163,7 @@ impl Session {
             changes.push(change);
         }
         let (mut count, returns_rows) = (0, !staged.outputs.is_empty());
-        for turn in turns(staged, arm, rows, &changes) {
+        for turn in turns(staged, arm, rows, &changes)? {
             let part = turn.iter().map(|index| std::mem::take(&mut changes[*index])).collect();
             let applied = self.switched(&table.database, |session| {
                 session.apply(table, arm.command, &arm.columns, part, returns_rows)
@@ -226,35 +226,35 @@ fn sort_by_arm(staged: &Staged, rows: Rows, is_merge: bool) -> Result<Vec<Rows>>
 }
 
 /// The rows' indexes in groups, such that no row takes a key before the row that has it gives it up.
-/// Rows that swap keys have no such order; they come last, and fail.
-fn turns(staged: &Staged, arm: &Arm, rows: &Rows, changes: &Rows) -> Vec<Vec<usize>> {
+fn turns(staged: &Staged, arm: &Arm, rows: &Rows, changes: &Rows) -> Result<Vec<Vec<usize>>> {
+    let all = 0..rows.len();
     if staged.moved_key.is_empty() {
-        return vec![(0..rows.len()).collect()];
+        return Ok(vec![all.collect()]);
     }
-    let new_value = |index: usize, (old, column): (usize, usize)| {
-        arm.columns
-            .iter()
-            .position(|set| *set == column)
-            .map_or(&rows[index][old], |place| &changes[index][staged.locator.len() + place])
+    let old_key = |index: usize| identity_of(staged.moved_key.iter().map(|(old, _)| &rows[index][*old]));
+    let new_key = |index: usize| {
+        identity_of(staged.moved_key.iter().map(|(old, column)| {
+            match arm.columns.iter().position(|set| set == column) {
+                Some(place) => &changes[index][staged.locator.len() + place],
+                None => &rows[index][*old],
+            }
+        }))
     };
-    let holders: HashMap<_, _> = (0..rows.len())
-        .map(|index| (identity_of(staged.moved_key.iter().map(|(old, _)| &rows[index][*old])), index))
-        .collect();
-    let (mut followers, mut turn) = (HashMap::new(), Vec::new());
-    for index in 0..rows.len() {
-        match holders.get(&identity_of(staged.moved_key.iter().map(|part| new_value(index, *part)))) {
-            Some(holder) if *holder != index => drop(followers.insert(*holder, index)),
+    let holders: HashMap<_, _> = all.clone().map(|index| (old_key(index), index)).collect();
+    let (mut followers, mut turn) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+    for index in all {
+        match holders.get(&new_key(index)) {
+            Some(holder) if *holder != index => followers.entry(*holder).or_default().push(index),
             _ => turn.push(index),
         }
     }
-    let (mut turns, mut left) = (Vec::new(), (0..rows.len()).collect::<HashSet<_>>());
+    let mut turns = Vec::new();
     while !turn.is_empty() {
-        for index in &turn {
-            left.remove(index);
-        }
-        let next = turn.iter().filter_map(|index| followers.remove(index)).collect();
+        let next = turn.iter().filter_map(|index| followers.remove(index)).flatten().collect();
         turns.push(std::mem::replace(&mut turn, next));
     }
-    turns.extend((!left.is_empty()).then(|| left.into_iter().collect()));
-    turns
+    match followers.is_empty() {
+        true => Ok(turns),
+        false => Err(Error::unsupported("an UPDATE whose rows exchange the values of a unique key")),
+    }
 }

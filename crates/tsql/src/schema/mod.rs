@@ -7,11 +7,13 @@ mod module;
 mod native;
 mod rebuild;
 mod table;
+mod violation;
 
 use std::sync::Arc;
 
 use rowtide_db::{Engine, quote};
 
+pub use self::violation::with_key_named;
 use crate::backend::Intent;
 use crate::catalog::definition::TableDefinition;
 use crate::catalog::{self, Entry, Table};

@@ -169,7 +169,7 @@ pub(super) fn definition_of(table: &Table) -> TableDefinition {
 
 pub(super) fn duplicates_found(error: Error) -> Error {
     match error.sql.number {
-        2627 => Error::new(
+        2601 | 2627 => Error::new(
             1505,
             "The unique index or constraint could not be created because a duplicate key was found.",
         ),

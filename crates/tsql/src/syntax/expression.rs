@@ -86,10 +86,20 @@ pub enum Condition {
     Not(Expr),
     IsNull(Expr),
     IsDistinct(Expr, Expr),
-    Between { value: Expr, low: Expr, high: Expr },
+    Between {
+        value: Expr,
+        low: Expr,
+        high: Expr,
+    },
     In(Expr, Vec<Expr>),
     InQuery(Expr, Query),
-    Like { value: Expr, pattern: Expr, escape: Option<Expr> },
+    /// Any comparison but `=` with `ANY`. One with `ALL` arrives as the opposite of one of these.
+    Any(Comparison, Expr, Query),
+    Like {
+        value: Expr,
+        pattern: Expr,
+        escape: Option<Expr>,
+    },
     Exists(Query),
 }
 
@@ -246,4 +256,18 @@ pub struct Cte {
     pub name: String,
     pub columns: Vec<String>,
     pub query: Query,
+}
+
+impl Comparison {
+    /// The one that is false just where this is true.
+    pub fn opposite(self) -> Comparison {
+        match self {
+            Comparison::Equal => Comparison::NotEqual,
+            Comparison::NotEqual => Comparison::Equal,
+            Comparison::Less => Comparison::GreaterOrEqual,
+            Comparison::LessOrEqual => Comparison::Greater,
+            Comparison::Greater => Comparison::LessOrEqual,
+            Comparison::GreaterOrEqual => Comparison::Less,
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! Statements, as written.
 
+use std::sync::Arc;
+
 use rowtide_model::tsql::{Isolation, SqlType};
 
 use super::{Cte, Expr, From, Hints, ObjectName, Position, Query, SelectItem, Top};
@@ -63,6 +65,8 @@ pub enum StatementKind {
         value: Expr,
     },
     Execute(Box<Execute>),
+    /// With the cursor's name.
+    Cursor(String, CursorAction),
     Use(String),
     Set(Vec<Setting>),
     SetRowCount(Expr),
@@ -185,6 +189,20 @@ pub struct ExecuteArgument {
     pub name: Option<String>,
     pub value: Expr,
     pub is_output: bool,
+}
+
+#[derive(Debug)]
+pub enum CursorAction {
+    Declare {
+        query: Arc<DataStatement>,
+        is_local: bool,
+        is_static: bool,
+    },
+    Open,
+    /// Into these variables or, with none, to the client.
+    Fetch(Vec<usize>),
+    Close,
+    Deallocate,
 }
 
 #[derive(Clone, Debug)]

@@ -377,10 +377,18 @@ fn moment_of_days(days: f64) -> Option<DateTimeOffset> {
 }
 
 fn money_text(amount: Decimal, style: i64) -> String {
-    let mut text = amount.rescale(if matches!(style, 2 | 126) { 4 } else { 2 }).unwrap_or(amount).to_string();
-    if !matches!(style, 0 | 2 | 126) {
-        let (first, point) = (usize::from(text.starts_with('-')), text.len() - 3);
-        (first + 1..point).rev().filter(|at| (point - at) % 3 == 0).for_each(|at| text.insert(at, ','));
+    let text = amount.rescale(if matches!(style, 2 | 126) { 4 } else { 2 }).unwrap_or(amount).to_string();
+    match text.split_once('.') {
+        Some((whole, cents)) if !matches!(style, 0 | 2 | 126) => format!("{}.{cents}", in_thousands(whole)),
+        _ => text,
+    }
+}
+
+/// Puts commas in a whole number.
+pub fn in_thousands(whole: &str) -> String {
+    let (mut text, first_digit) = (whole.to_owned(), usize::from(whole.starts_with('-')));
+    for place in (first_digit + 1..whole.len()).rev().skip(2).step_by(3) {
+        text.insert(place, ',');
     }
     text
 }

@@ -8,7 +8,7 @@ mod date_parse;
 use rowtide_model::tsql::{Decimal, Length, SqlType, SqlValue};
 
 pub use self::compare::{compare, trim_zeros};
-pub use self::convert::{assign, code_page_byte, code_page_character, convert, moment, number};
+pub use self::convert::{assign, code_page_byte, code_page_character, convert, in_thousands, moment, number};
 pub use self::date_format::{MONTHS, date_pattern};
 pub use self::date_parse::parse_offset;
 use crate::error::{Error, Result};
@@ -270,6 +270,7 @@ pub fn widens(from: SqlType, to: SqlType) -> bool {
             !is_money(to)
                 && digits(from).zip(digits(to)).is_some_and(|((p1, s1), (p2, s2))| s1 == s2 && p1 <= p2)
         }
+        Family::Text if is_national(from) && !is_national(to) => false,
         Family::Text | Family::Binary => !is_fixed_length(to) && from.length() <= to.length(),
         _ => !is_old_datetime(to) && from.second_digits() <= to.second_digits(),
     }

@@ -13,6 +13,16 @@ BEGIN
     RETURN 0;
 END $$;
 
+-- tsql_within
+CREATE OR REPLACE FUNCTION pg_temp.tsql_within(value anyelement, most bigint, number int, message text) RETURNS anyelement
+LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    IF abs(value) > most THEN
+        PERFORM pg_temp.tsql_fail_if(true, number, message);
+    END IF;
+    RETURN value;
+END $$;
+
 -- tsql_try
 CREATE OR REPLACE FUNCTION pg_temp.tsql_try(conversion text, value anyelement, INOUT result anycompatible)
 LANGUAGE plpgsql AS $$
@@ -60,14 +70,27 @@ EXCEPTION WHEN data_exception THEN
 END $$;
 
 -- tsql_moment
-CREATE OR REPLACE FUNCTION pg_temp.tsql_moment(value text, is_old boolean, is_day_first boolean) RETURNS timestamp
-LANGUAGE plpgsql STRICT AS $$
+CREATE OR REPLACE FUNCTION pg_temp.tsql_moment(value text, is_old boolean, is_day_first boolean, needs_century boolean)
+RETURNS timestamp LANGUAGE plpgsql STRICT AS $$
 DECLARE
     failed CONSTANT text := 'Conversion failed when converting date and/or time from character string.';
     parts text[];
 BEGIN
     value := btrim(value, ' ');
     PERFORM pg_temp.tsql_fail_if(value <> '' AND value !~ '\d', 241, failed);
+    value := regexp_replace(upper(value), '^(\d\d?)[- ]([A-Z]{3,9})[-, ]+(\d{4})', '\2 \1 \3');
+    parts := regexp_match(value, '^([A-Z]{3,9}) +(\d\d?),? +(\d{4})(.*)');
+    value := coalesce((
+        SELECT format('%s/%s/%s%s', CASE WHEN is_day_first THEN parts[2] ELSE month::text END,
+            CASE WHEN is_day_first THEN month::text ELSE parts[2] END, parts[3], parts[4])
+        FROM generate_series(1, 12) AS month, to_char(make_date(2000, month, 1), 'FMMONTH') AS name
+        WHERE parts[1] IN (name, left(name, 3))), value);
+    IF NOT needs_century THEN
+        value := regexp_replace(value, '^(\d\d?[-/.]\d\d?[-/.])(?=[0-4]\d(?!\d))', '\120');
+        value := regexp_replace(value, '^(\d\d?[-/.]\d\d?[-/.])(?=[5-9]\d(?!\d))', '\119');
+    END IF;
+    parts := regexp_match(value, '^(.* |)(0?[1-9]|1[0-2])(:[\d:.]+) *([AP])M$');
+    value := coalesce(parts[1] || parts[2]::int % 12 + CASE parts[4] WHEN 'P' THEN 12 ELSE 0 END || parts[3], value);
     IF is_day_first THEN
         PERFORM pg_temp.tsql_fail_if(value ~ '^\d{4}[-/.]', 241, failed);
         value := regexp_replace(value, '^(\d\d?)[-/.](\d\d?)[-/.](\d{4})', '\3-\2-\1');

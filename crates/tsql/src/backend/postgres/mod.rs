@@ -188,7 +188,7 @@ impl From<postgres::Error> for Error {
             "22T00" | "0AT00" => {
                 Error::new(server.detail().and_then(|number| number.parse().ok()).unwrap_or(ENGINE), message)
             }
-            "23505" => super::duplicate_key(2627, "UNIQUE KEY constraint", constraint),
+            "23505" => super::duplicate_key(constraint),
             "23502" => super::null_refused(server.column().unwrap_or_default()),
             "23503" => super::conflict("FOREIGN KEY", constraint),
             "23514" => super::conflict("CHECK", constraint),

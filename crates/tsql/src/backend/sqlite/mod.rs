@@ -83,10 +83,9 @@ impl From<rusqlite::Error> for Error {
         let subject = text.split_once(": ").map_or("", |(_, subject)| subject).to_owned();
         let column = subject.rsplit('.').next().unwrap_or_default();
         match error.sqlite_error().map_or(0, |error| error.extended_code.get()) {
-            ffi::SQLITE_CONSTRAINT_PRIMARYKEY => {
-                super::duplicate_key(2627, "PRIMARY KEY constraint", &subject)
+            ffi::SQLITE_CONSTRAINT_PRIMARYKEY | ffi::SQLITE_CONSTRAINT_UNIQUE => {
+                super::duplicate_key(&subject)
             }
-            ffi::SQLITE_CONSTRAINT_UNIQUE => super::duplicate_key(2627, "UNIQUE KEY constraint", &subject),
             ffi::SQLITE_CONSTRAINT_NOTNULL => super::null_refused(column),
             ffi::SQLITE_CONSTRAINT_CHECK => super::conflict("CHECK", &subject),
             ffi::SQLITE_CONSTRAINT_FOREIGNKEY => {

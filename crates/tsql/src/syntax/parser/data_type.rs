@@ -22,7 +22,9 @@ const SYNONYMS: [(&str, &str); 10] = [
 impl Parser<'_> {
     /// A length that is left out is 1 in a declaration, and 30 in a conversion.
     pub(super) fn data_type(&mut self, default_length: u16) -> Result<SqlType> {
-        self.refuse(&["CURSOR"])?;
+        if self.at("CURSOR") {
+            return Err(self.unsupported("a cursor variable"));
+        }
         let at = self.position();
         self.eat("SYS .");
         let name = match self.choose(&SYNONYMS) {

@@ -142,19 +142,15 @@ impl Parser<'_> {
 
     fn comparison(&mut self, comparison: Comparison, left: Expr) -> Result<Expr> {
         let at = left.at;
-        let test = match comparison {
-            Comparison::Equal if self.eat_any(&["ANY", "SOME"]) => {
-                Condition::InQuery(left, self.parenthesized(Self::subquery)?)
-            }
-            Comparison::NotEqual if self.eat("ALL") => {
-                Condition::Not(condition(Condition::InQuery(left, self.parenthesized(Self::subquery)?), at))
-            }
-            _ if self.at_any(&["ANY", "SOME", "ALL"]) => {
-                return Err(self.unsupported(format_args!("this comparison with {}", self.word())));
-            }
-            _ => Condition::Compare(comparison, left, self.value()?),
+        let Some(is_all) = self.choose(&[("ANY", false), ("SOME", false), ("ALL", true)]) else {
+            return Ok(condition(Condition::Compare(comparison, left, self.value()?), at));
         };
-        Ok(condition(test, at))
+        let query = self.parenthesized(Self::subquery)?;
+        let any = match if is_all { comparison.opposite() } else { comparison } {
+            Comparison::Equal => Condition::InQuery(left, query),
+            other => Condition::Any(other, left, query),
+        };
+        Ok(condition(if is_all { Condition::Not(condition(any, at)) } else { any }, at))
     }
 
     fn membership(&mut self, value: Expr) -> Result<Condition> {
@@ -226,8 +222,20 @@ impl Parser<'_> {
         if let Some(collation) = self.after("COLLATE", Self::name)? {
             value = Expr { kind: ExprKind::Collate(self.as_value(value)?.into(), collation), at };
         }
-        self.refuse(&["AT TIME ZONE"])?;
-        Ok(value)
+        if self.at("AT TIME ZONE") { self.at_time_zone(value) } else { Ok(value) }
+    }
+
+    /// Other zones have the names and rules of Windows.
+    fn at_time_zone(&mut self, value: Expr) -> Result<Expr> {
+        let (at, refusal) = (value.at, self.unsupported("AT TIME ZONE with a zone other than 'UTC'"));
+        self.expect("AT TIME ZONE")?;
+        if !self.string().is_ok_and(|zone| zone.eq_ignore_ascii_case("UTC")) {
+            return Err(refusal);
+        }
+        let name = ObjectName { name: "SWITCHOFFSET".into(), at, ..ObjectName::default() };
+        let no_offset = Expr { kind: ExprKind::Literal(0.into(), SqlType::Int), at };
+        let call = Call { name, arguments: vec![self.as_value(value)?, no_offset], ..Call::default() };
+        Ok(Expr { kind: ExprKind::Call(call.into()), at })
     }
 
     pub(super) fn primary(&mut self) -> Result<ExprKind> {
@@ -314,6 +322,12 @@ impl Parser<'_> {
             call.arguments
                 .push(Expr { kind: ExprKind::Literal(SqlValue::Text(part), types::VARCHAR_MAX), at });
             self.expect(",")?;
+        }
+        if name == "TRIM"
+            && !matches!(self.word_ahead(1), ")" | "FROM")
+            && let Some(side) = self.choose(&[("LEADING", "LTRIM"), ("TRAILING", "RTRIM"), ("BOTH", "TRIM")])
+        {
+            call.name.name = side.into();
         }
         call.is_distinct = self.choose(&[("DISTINCT", true), ("ALL", false)]) == Some(true);
         call.arguments.extend(self.list(Self::value_or_default)?);

@@ -151,7 +151,7 @@ impl Parser<'_> {
         } else if self.eat("USE") {
             Ok(StatementKind::Use(self.name()?))
         } else if self.at_any(&["OPEN", "FETCH", "CLOSE", "DEALLOCATE"]) {
-            Err(self.unsupported(format_args!("{} of a cursor", self.word())))
+            self.cursor_statement()
         } else if keywords::starts_statement(self.word()) {
             Err(self.unsupported(self.word()))
         } else if self.is_name_ahead(0) && self.word_ahead(1) == ":" {
@@ -280,7 +280,7 @@ impl Parser<'_> {
     fn declarations(&mut self) -> Result<StatementKind> {
         self.advance();
         if self.is_name_ahead(0) {
-            return Err(self.unsupported("DECLARE CURSOR"));
+            return self.cursor_declaration();
         }
         let initial = self.list(|parser| {
             let name = parser.variable_name()?;

@@ -1,5 +1,6 @@
-//! A recursive-descent parser. This file holds its cursor; each sibling holds a part of the grammar.
+//! A recursive-descent parser. This file holds its place in the tokens; each sibling holds a part of the grammar.
 
+mod cursor;
 mod data;
 mod data_type;
 mod database;

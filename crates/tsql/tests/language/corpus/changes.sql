@@ -30,8 +30,8 @@ error 2627: UNIQUE KEY constraint 'uq_code'
 error 2627
 error 515: 'qty'
 error 547: CHECK
-error 2628: column 'note'
-error 2628: column 'note'
+error 8152
+error 8152
 error 547
 5 | 14
 

@@ -69,7 +69,7 @@ ALTER TABLE grow ALTER COLUMN c nvarchar(2) NOT NULL
 ----
 error 547
 error 5074
-error 2628
+error 8152
 
 INSERT grow (a) VALUES (0)
 SELECT * FROM grow ORDER BY a

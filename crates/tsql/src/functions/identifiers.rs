@@ -1,0 +1,80 @@
+//! New identifiers, and hashes.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use md5::Digest;
+use ring::digest;
+use rowtide_model::tsql::{Guid, SqlType, SqlValue};
+
+use super::Takes::{Any, NewId, Text};
+use super::{Builtin, Input, absent, int, sql};
+use crate::error::{ENGINE, Error, Result};
+use crate::tree::Expr;
+use crate::types;
+
+pub(super) const ALL: &[Builtin] = &[
+    Builtin::new("newid", &[], guid, |_| Ok(random_id()?.into()), |_, _| sql("gen_random_uuid()")).volatile(),
+    Builtin::new("newsequentialid", &[], guid, sequential_id, absent).volatile(),
+    // The usual way to give each row a random number.
+    Builtin::new(
+        "checksum",
+        &[NewId],
+        int,
+        |_| Ok(fastrand::i32(-i32::MAX..).into()),
+        |_, _| sql("(floor(random() * 4294967295) - 2147483647)::int"),
+    )
+    .volatile(),
+    Builtin::new("hashbytes", &[Text, Any], |_| types::binary_type(Some(8000)), hash, hash_on_postgres),
+];
+
+fn guid(_: &[Expr]) -> SqlType {
+    SqlType::UniqueIdentifier
+}
+
+fn random_id() -> Result<Guid> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| Error::new(ENGINE, error.to_string()))?;
+    // The version and the variant of a random UUID.
+    bytes[6] = bytes[6] & 0x0f | 0x40;
+    bytes[8] = bytes[8] & 0x3f | 0x80;
+    Ok(Guid(bytes))
+}
+
+/// The clock goes in the last two groups, which sort first.
+fn sequential_id(_: &Input) -> Result<SqlValue> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_max(jiff::Timestamp::now().as_nanosecond() as u64, Ordering::Relaxed);
+    let (clock, Guid(mut bytes)) = (NEXT.fetch_add(1, Ordering::Relaxed).to_be_bytes(), random_id()?);
+    bytes[10..].copy_from_slice(&clock[..6]);
+    bytes[8..10].copy_from_slice(&clock[6..]);
+    Ok(Guid(bytes).into())
+}
+
+fn hash(input: &Input) -> Result<SqlValue> {
+    let bytes = types::convert(input.values[1].clone(), input.types[1], types::binary_type(None), None)?;
+    let SqlValue::Bytes(bytes) = bytes else { return Ok(SqlValue::Null) };
+    let algorithm = match input.text(0).to_ascii_uppercase().as_str() {
+        "MD5" => return Ok(md5::Md5::digest(bytes).to_vec().into()),
+        "SHA" | "SHA1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
+        "SHA2_256" => &digest::SHA256,
+        "SHA2_512" => &digest::SHA512,
+        other => return Err(Error::unsupported(format_args!("the hash algorithm {other}"))),
+    };
+    Ok(digest::digest(algorithm, &bytes).as_ref().into())
+}
+
+fn hash_on_postgres(args: &[Expr], _: SqlType) -> Option<String> {
+    let SqlValue::Text(algorithm) = args[0].as_literal()? else { return None };
+    let bytes = match args[1].ty {
+        text if types::is_national(text) => "pg_temp.tsql_utf16({1})",
+        text if types::is_text(text) => "convert_to({1}, 'WIN1252')",
+        SqlType::Binary(_) | SqlType::VarBinary(_) => "{1}",
+        _ => return None,
+    };
+    match algorithm.to_ascii_uppercase().as_str() {
+        "MD5" => Some(format!("decode(md5({bytes}), 'hex')")),
+        "SHA2_256" => Some(format!("sha256({bytes})")),
+        "SHA2_512" => Some(format!("sha512({bytes})")),
+        _ => None,
+    }
+}
