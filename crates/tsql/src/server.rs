@@ -182,10 +182,10 @@ impl Server {
     }
 
     /// What the sessions that have a SQLite database open share.
-    pub(crate) fn shared_file(&self, database: &Arc<str>, path: &Path) -> Arc<SharedFile> {
+    pub(crate) fn shared_file(&self, database: &Arc<str>) -> Arc<SharedFile> {
         let mut files = lock(&self.0.files);
         files.get(database).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let file = Arc::new(SharedFile::new(path));
+            let file = Arc::new(SharedFile::default());
             files.insert(database.clone(), Arc::downgrade(&file));
             file
         })

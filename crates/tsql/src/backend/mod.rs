@@ -5,6 +5,7 @@
 
 mod cancel;
 mod file;
+mod group;
 mod postgres;
 mod sqlite;
 
@@ -101,9 +102,9 @@ impl Link {
         let mut db = location.connect()?;
         let (postgres, file) = match location {
             Location::Postgres(_) => (postgres::State::start(&mut db)?, None),
-            Location::Sqlite(path) => {
+            Location::Sqlite(_) => {
                 sqlite::start(&mut db, canceller)?;
-                (postgres::State::default(), Some(server.shared_file(&database, path)))
+                (postgres::State::default(), Some(server.shared_file(&database)))
             }
         };
         Ok(Link {
@@ -228,6 +229,7 @@ impl Link {
     fn take_write_lock(&mut self, sql: &str) -> Result<()> {
         let file = self.file.clone().expect("only SQLite has a write lock");
         file.acquire(&self.canceller)?;
+        file.commit_group();
         self.control(sql).inspect_err(|_| file.release()).map_err(|error| self.canceller.explain(error))
     }
 

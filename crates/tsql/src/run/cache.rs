@@ -65,6 +65,12 @@ pub struct Planned {
     identity_insert: Option<(Arc<str>, i32)>,
 }
 
+impl Planned {
+    pub(super) fn uses_temporaries(&self) -> bool {
+        !self.needs.temporaries.is_empty()
+    }
+}
+
 impl Session {
     pub(crate) fn module(&self, entry: &Entry) -> Result<Arc<Program>> {
         self.server.programs().parse("", entry.note.as_deref().unwrap_or_default())

@@ -26,10 +26,10 @@ impl Session {
         {
             return self.insert_execute(id, write, call, sink);
         }
-        let mut restarts = 0;
+        let (mut restarts, is_lone) = (0, !self.transaction.is_under_way());
         let (command, written) = loop {
             let mut has_sent = false;
-            match self.as_statement(|session| session.run_data(id, statement, &mut has_sent, sink)) {
+            match self.as_statement(|session| session.run_data(id, statement, is_lone, &mut has_sent, sink)) {
                 Err(error) if error.may_be_stale && !has_sent && restarts == 0 => self.forget_catalog(),
                 Err(error)
                     if error.sql.number == OVERTAKEN && !error.rolls_back && restarts < MAX_RESTARTS => {}
@@ -71,6 +71,7 @@ impl Session {
         &mut self,
         id: u64,
         statement: &DataStatement,
+        is_lone: bool,
         has_sent: &mut bool,
         sink: &mut dyn Sink,
     ) -> Result<(Command, Written)> {
@@ -89,6 +90,9 @@ impl Session {
             planned = self.plan(None, |binder| binder.statement(statement, true))?;
         }
         let count = match &planned.plan {
+            Plan::Write(write) if is_lone && self.transaction.count == 0 && !planned.uses_temporaries() => {
+                return Ok((write.command, self.run_lone_write(write)?));
+            }
             Plan::Write(write) => return Ok((write.command, self.run_write(write, Vec::new())?)),
             Plan::Select { rows, finish, columns } => {
                 self.select(rows, finish.as_deref(), columns, has_sent, sink)?

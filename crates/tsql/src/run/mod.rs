@@ -9,6 +9,7 @@ mod describe;
 mod dynamic;
 mod evaluate;
 mod flow;
+mod grouped;
 mod identity;
 mod locks;
 mod message;

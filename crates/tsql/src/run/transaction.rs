@@ -32,6 +32,11 @@ impl Transaction {
     pub fn state(&self) -> i32 {
         if self.is_doomed { -1 } else { i32::from(self.count > 0) }
     }
+
+    /// Whether a statement that starts now is part of something larger.
+    pub(super) fn is_under_way(&self) -> bool {
+        self.count > 0 || self.statements > 0
+    }
 }
 
 fn doomed() -> Error {

@@ -1,4 +1,5 @@
 //! The language, through a session on each engine.
 
 mod corpus;
+mod grouped_commits;
 mod harness;

@@ -20,15 +20,22 @@ use crate::error::{ENGINE, Ends, Error, Result};
 const LOCK_RETRY: Duration = Duration::from_millis(1);
 
 pub(super) fn start(db: &mut Connection, canceller: &Canceller) -> Result<()> {
+    wait_for_locks(db, canceller)?;
+    let connection = db.sqlite_mut().raw_mut();
+    // No statement of ours attaches a file, and so no mistake in one can either.
+    connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
+    functions::register(connection)
+}
+
+/// Has the connection wait for other programs until a cancel or the lock timeout.
+pub(super) fn wait_for_locks(db: &mut Connection, canceller: &Canceller) -> Result<()> {
     let (connection, canceller) = (db.sqlite_mut().raw_mut(), canceller.clone());
     connection.busy_handler(Some(move |tries| {
         std::thread::sleep(LOCK_RETRY);
         canceller.check_wait(LOCK_RETRY * tries as u32).is_ok()
     }))?;
-    // No statement of ours attaches a file, and so no mistake in one can either.
-    connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
-    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
-    functions::register(connection)
+    Ok(())
 }
 
 fn interruptible<T>(
