@@ -65,12 +65,8 @@ impl Conversion {
             {
                 return Err("SQLite would round it");
             }
-            (Value::Text(text), _)
-                if text.trim().parse::<f64>().is_ok() && text.contains(char::is_numeric) =>
-            {
-                if !text.parse::<i32>().is_ok_and(|number| number.to_string() == *text) {
-                    return Err("SQLite would turn the text into a number");
-                }
+            (Value::Text(text), _) if is_respelled_as_number(text) => {
+                return Err("SQLite would turn the text into a number");
             }
             (Value::Int(number), Affinity::Real) if number.unsigned_abs() > 1 << f64::MANTISSA_DIGITS => {
                 return Err("SQLite would round it");
@@ -91,15 +87,20 @@ impl Conversion {
             (number, Decimal(Some((_, scale)))) if !fits_scale(&number.to_string(), scale) => {
                 return Err("PostgreSQL would round it");
             }
-            (time, Date | Time | Timestamp | TimestampTz) if is_free_form => {
-                if !is_plain_time(&time.to_string(), self.to) {
-                    return Err("it is no ISO 8601 value of that type");
-                }
+            (time, Date | Time | Timestamp | TimestampTz)
+                if is_free_form && !is_plain_time(&time.to_string(), self.to) =>
+            {
+                return Err("it is no ISO 8601 value of that type");
             }
             _ => {}
         }
         Ok(())
     }
+}
+
+fn is_respelled_as_number(text: &str) -> bool {
+    let is_number = text.trim().parse::<f64>().is_ok() && text.contains(char::is_numeric);
+    is_number && !text.parse::<i32>().is_ok_and(|number| number.to_string() == text)
 }
 
 fn significant_digits(number: &str) -> usize {

@@ -8,6 +8,8 @@ mod selection;
 mod sqlite;
 mod types;
 
+use std::collections::HashMap;
+
 use rowtide_model::{ColumnType, TableName};
 
 pub use self::conversion::{Conversion, Refusal};
@@ -99,6 +101,15 @@ pub fn describe(db: &mut Connection, name: &TableName) -> Result<Option<Table>> 
         Engine::Postgres => postgres::describe(db, name),
         Engine::Sqlite => sqlite::describe(db, name),
     }
+}
+
+/// The collations, as SQL, of the table's columns that have one of their own.
+pub fn collations(db: &mut Connection, name: &TableName) -> Result<HashMap<String, String>> {
+    let named = match db.engine() {
+        Engine::Postgres => postgres::collations(db, name)?,
+        Engine::Sqlite => sqlite::collations(db, name)?,
+    };
+    Ok(named.into_iter().collect())
 }
 
 /// The table that `text` would name in one of the user's own statements.

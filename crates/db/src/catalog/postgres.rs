@@ -125,3 +125,12 @@ fn unique_indexes(db: &mut Connection, table: u32) -> Result<Vec<UniqueIndex>> {
     };
     Ok(rows.chunk_by(|a, b| a.0 == b.0).map(index).collect())
 }
+
+pub(super) fn collations(db: &mut Connection, name: &TableName) -> Result<Vec<(String, String)>> {
+    db.query(
+        "SELECT attname, attcollation::regcollation::text FROM pg_attribute
+         WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
+           AND attcollation NOT IN (0, '\"default\"'::regcollation)",
+        params![crate::Engine::Postgres.table(name)],
+    )
+}

@@ -81,3 +81,16 @@ fn unique_indexes(db: &mut Connection, table: &str) -> Result<Vec<UniqueIndex>> 
     }
     Ok(indexes)
 }
+
+pub(super) fn collations(db: &mut Connection, name: &TableName) -> Result<Vec<(String, String)>> {
+    let columns: Vec<(String, String)> = db.query(
+        "SELECT c.name, t.sql FROM sqlite_schema t, pragma_table_xinfo(t.name) c
+         WHERE t.type = 'table' AND t.name = $1",
+        params![&name.table],
+    )?;
+    let collated = |(column, sql): (String, String)| {
+        let collation = crate::sqlite::collation(&sql, &column)?.to_owned();
+        Some((column, collation))
+    };
+    Ok(columns.into_iter().filter_map(collated).collect())
+}

@@ -113,7 +113,7 @@ pub(super) fn generation<'a>(table_sql: &'a str, column: &str) -> Option<&'a str
     clause(table_sql, column, "as")
 }
 
-pub(super) fn collation<'a>(table_sql: &'a str, column: &str) -> Option<&'a str> {
+pub(crate) fn collation<'a>(table_sql: &'a str, column: &str) -> Option<&'a str> {
     clause(table_sql, column, "collate")
 }
 

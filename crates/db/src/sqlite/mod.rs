@@ -8,5 +8,6 @@ mod session;
 pub mod triggers;
 
 pub use collations::{BLIND, INSTANT, NUMBER, compare_blind};
+pub(crate) use definitions::collation;
 pub use schema::{Schema, TableDefinition};
 pub use session::{Param, Session, from_sqlite};
