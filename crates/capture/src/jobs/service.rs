@@ -90,13 +90,24 @@ fn watch(db: &mut Connection, kind: JobKind, stop: &Stop) -> Result<()> {
         if is_due(db, kind)? {
             match kind {
                 JobKind::Capture => capture::run_if_free(db, stop)?,
-                JobKind::Cleanup if binding::standing(db)? != binding::Standing::Original => {}
-                JobKind::Cleanup => drop(cleanup::run_if_free(db, stop)?),
+                JobKind::Cleanup => clean_up_original(db, stop)?,
             }
         }
         stop.sleep(if kind == JobKind::Capture { LOOK_EVERY } else { 5 * LOOK_EVERY });
     }
     Ok(())
+}
+
+/// The cleanup job's share of [`run`], for a process that is about to end.
+pub fn clean_up_if_due(db: &mut Connection, stop: &Stop) -> Result<()> {
+    if is_due(db, JobKind::Cleanup)? { clean_up_original(db, stop) } else { Ok(()) }
+}
+
+fn clean_up_original(db: &mut Connection, stop: &Stop) -> Result<()> {
+    match binding::standing(db)? {
+        binding::Standing::Original => cleanup::run_if_free(db, stop).map(drop),
+        _ => Ok(()),
+    }
 }
 
 fn is_due(db: &mut Connection, kind: JobKind) -> Result<bool> {

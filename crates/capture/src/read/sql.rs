@@ -83,18 +83,30 @@ ORDER BY "__$start_lsn", steps."__$seqval", steps."__$operation""#
     )
 }
 
-/// With a deferrable key, a row may take a key before its holder has left it. So each transaction is
-/// reduced to the rows that it removed, and then those that it left behind.
+/// [`settled_changes`] in an order that net changes can go by.
 fn settled_rows(engine: Engine, instance: &Instance, bounds: &Bounds) -> String {
+    format!(
+        r#"(SELECT "__$start_lsn", CASE WHEN "__$operation" = 1 THEN {first} ELSE "__$seqval" END AS "__$seqval",
+               "__$operation", "__$update_mask", {}
+        FROM ({}) AS changes) AS settled"#,
+        column_list(instance),
+        settled_changes(engine, instance, bounds),
+        first = engine.bytes(Lsn::ZERO.as_bytes()),
+    )
+}
+
+/// With a deferrable key, a row may take a key before its holder has left it. So each transaction is
+/// reduced to deletes of the rows that it removed, and inserts of those that it left behind; apply
+/// them in that order. The columns are those of [`all_changes`].
+pub fn settled_changes(engine: Engine, instance: &Instance, bounds: &Bounds) -> String {
     let columns = column_list(instance);
     format!(
-        r#"(SELECT "__$start_lsn", CASE WHEN "__$balance" < 0 THEN {first} ELSE "__$seqval" END AS "__$seqval",
-               CASE WHEN "__$balance" < 0 THEN 1 ELSE 2 END AS "__$operation", {all} AS "__$update_mask", {columns}
+        r#"SELECT "__$start_lsn", "__$seqval", CASE WHEN "__$balance" < 0 THEN 1 ELSE 2 END AS "__$operation",
+               {all} AS "__$update_mask", {columns}
         FROM (SELECT {KEY}, {columns}, row_number() OVER same AS "__$copy",
                      sum(CASE WHEN "__$operation" IN (1, 3) THEN -1 ELSE 1 END) OVER same AS "__$balance"
               FROM {rows} WINDOW same AS (PARTITION BY "__$start_lsn", ROW({columns})::text COLLATE "C")) AS images
-        WHERE "__$copy" = 1 AND "__$balance" <> 0) AS settled"#,
-        first = engine.bytes(Lsn::ZERO.as_bytes()),
+        WHERE "__$copy" = 1 AND "__$balance" <> 0"#,
         all = engine.bytes(UpdateMask::all(instance.columns.len()).as_bytes()),
         rows = bounds.rows(engine, instance),
     )
