@@ -8,6 +8,12 @@ pub fn run(location: &Location, stop: &Stop) -> Result<()> {
     capture::jobs::run(location, stop)
 }
 
+/// The cleanups that are due, for a process that does not stay.
+pub fn clean_up_if_due(location: &Location, stop: &Stop) -> Result<()> {
+    let db = &mut location.connect()?;
+    capture::jobs::clean_up_if_due(db, stop).and_then(|()| tracking::job::pass(db, stop))
+}
+
 /// The jobs on threads of their own, as far as the role and the database allow them. They stop when
 /// this is dropped.
 pub struct Background {

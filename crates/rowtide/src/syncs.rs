@@ -11,8 +11,14 @@ pub fn run(source: &Location, requests: &[Request], until: Until, stop: &Stop) -
     let _jobs = (until == Until::Stopped).then(|| jobs::Background::start(source.clone()));
     let outcomes = side_by_side(requests, |request| {
         let outcome = define(source, request, until, stop).and_then(|job| sync::run(&job, until, stop));
-        outcome.inspect_err(|error| (requests.len() > 1).then(|| log(error)).unwrap_or_default())
+        if requests.len() > 1 { outcome.inspect_err(log) } else { outcome }
     });
+    if until == Until::CaughtUp
+        && outcomes.iter().any(Result::is_ok)
+        && let Err(error) = jobs::clean_up_if_due(source, stop)
+    {
+        tracing::warn!("cleanup is left to the next run: {}", error.cause());
+    }
     outcomes.into_iter().collect()
 }
 

@@ -9,6 +9,7 @@
 //! the replay has passed the last chunk, the copy is what the source was at one position, and is
 //! published together with the other tables' changes up to there.
 
+pub mod dead_letters;
 mod definition;
 mod extract;
 mod feed;
@@ -23,7 +24,9 @@ mod status;
 pub mod target;
 mod verify;
 
-pub use definition::{FeedKind, Mask, Mode, OnGap, Outline, Request, TableOutline, define, preview};
+pub use definition::{
+    FeedKind, Mask, Mode, OnGap, OnReject, Outline, Request, TableOutline, define, preview,
+};
 pub use finish::{Finished, finish};
 pub use mask::MaskKey;
 pub use registry::{adopt, pause, reload, remove, resume, uninstall};

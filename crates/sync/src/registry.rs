@@ -6,9 +6,9 @@ use rowtide_db::state::{Format, Readers, consumers, require_administrator, share
 use rowtide_db::{Connection, Error, Result, params};
 
 use crate::definition::Definition;
-use crate::json;
 use crate::status::Progress;
 use crate::target::{Address, checkpoints};
+use crate::{dead_letters, json};
 
 const FORMAT: Format = Format { part: "sync", migrations: &[create] };
 
@@ -16,9 +16,10 @@ fn create(db: &mut Connection) -> Result<()> {
     db.batch(
         "CREATE TABLE rowtide.syncs (
              name text PRIMARY KEY, definition text NOT NULL, revision bigint NOT NULL, is_paused boolean NOT NULL,
-             progress text, error text, reported_at timestamptz)",
+             progress text, error text, reported_at timestamptz, dead_letters bigint NOT NULL)",
     )?;
-    share_table(db, "rowtide.syncs", Readers::Monitors)
+    share_table(db, "rowtide.syncs", Readers::Monitors)?;
+    dead_letters::create(db)
 }
 
 pub(crate) struct Stored {
@@ -30,6 +31,7 @@ pub(crate) struct Stored {
     pub progress: Progress,
     pub error: Option<String>,
     pub reported_at: Option<Timestamp>,
+    pub dead_letters: i64,
 }
 
 impl Stored {
@@ -46,8 +48,8 @@ pub(crate) fn all(db: &mut Connection) -> Result<Vec<Stored>> {
     if !FORMAT.open(db)? {
         return Ok(Vec::new());
     }
-    let stored = |row: (_, String, _, _, Option<String>, _, _)| {
-        let (name, definition, revision, is_paused, progress, error, reported_at) = row;
+    let stored = |row: (_, String, _, _, Option<String>, _, _, _)| {
+        let (name, definition, revision, is_paused, progress, error, reported_at, dead_letters) = row;
         let progress = progress.as_deref().map(json::read).transpose()?.unwrap_or_default();
         Ok(Stored {
             name,
@@ -57,6 +59,7 @@ pub(crate) fn all(db: &mut Connection) -> Result<Vec<Stored>> {
             progress,
             error,
             reported_at,
+            dead_letters,
         })
     };
     db.query("SELECT * FROM rowtide.syncs ORDER BY name", &[])?.into_iter().map(stored).collect()
@@ -76,6 +79,11 @@ pub(crate) fn revision(db: &mut Connection, name: &str) -> Result<Option<i64>> {
     db.query_opt("SELECT revision FROM rowtide.syncs WHERE name = $1", params![name])
 }
 
+/// Has the sync's process look at its stored state again.
+pub(crate) fn touch(db: &mut Connection, name: &str) -> Result<()> {
+    db.execute("UPDATE rowtide.syncs SET revision = revision + 1 WHERE name = $1", params![name]).map(drop)
+}
+
 /// Replaces a definition with what `change` makes of it, while nobody else does.
 pub(crate) fn store(
     db: &mut Connection,
@@ -88,7 +96,7 @@ pub(crate) fn store(
         let stored = find(db, name)?.map(|sync| sync.definition);
         let definition = json::write(&change(db, stored)?);
         db.execute(
-            "INSERT INTO rowtide.syncs AS s VALUES ($1, $2, 1, false, NULL, NULL, NULL) ON CONFLICT (name)
+            "INSERT INTO rowtide.syncs AS s VALUES ($1, $2, 1, false, NULL, NULL, NULL, 0) ON CONFLICT (name)
              DO UPDATE SET definition = $2, revision = s.revision + 1 WHERE s.definition <> $2",
             params![name, definition],
         )?;
@@ -164,6 +172,7 @@ pub fn remove(db: &mut Connection, name: &str, tables: &[String]) -> Result<()> 
         let change = |db: &mut Connection, definition: &mut Definition| {
             for key in choose(db, definition, tables)? {
                 let Some(table) = definition.tables.remove(&key) else { continue };
+                dead_letters::forget(db, &name, Some(&key))?;
                 definition
                     .patterns
                     .iter_mut()
@@ -176,6 +185,7 @@ pub fn remove(db: &mut Connection, name: &str, tables: &[String]) -> Result<()> 
     require_administrator(db)?;
     db.transaction(|db| {
         db.execute("DELETE FROM rowtide.syncs WHERE name = $1", params![&name])?;
+        dead_letters::forget(db, &name, None)?;
         checkpoints::forget(db, &name)?;
         consumers::forget(db, &name)
     })
@@ -215,6 +225,6 @@ pub fn adopt(db: &mut Connection) -> Result<()> {
 
 /// Removes the definitions of a source, and the checkpoints of a target.
 pub fn uninstall(db: &mut Connection) -> Result<()> {
-    FORMAT.uninstall(db, |db| db.batch("DROP TABLE rowtide.syncs"))?;
+    FORMAT.uninstall(db, |db| db.batch("DROP TABLE rowtide.syncs; DROP TABLE rowtide.dead_letters"))?;
     checkpoints::uninstall(db)
 }

@@ -80,6 +80,8 @@ pub struct Status {
     pub seconds_left: Option<i64>,
     pub reported_at: Option<Timestamp>,
     pub tables: Vec<TableProgress>,
+    /// Rejected rows that the target lacks.
+    pub dead_letters: i64,
     /// What needs attention.
     pub problems: Vec<String>,
 }
@@ -106,6 +108,12 @@ fn status(db: &mut Connection, sync: Stored) -> Result<Status> {
         .iter()
         .filter_map(|table| Some(format!("{} is not synced: {}", table.table, table.note.as_ref()?)));
     let stall = backlog.stall.as_ref().map(|stall| format!("{stall}, so the lag is unknown"));
+    let letters = (sync.dead_letters > 0).then(|| {
+        format!(
+            "the target has rejected rows ({}); fix: see `rowtide sync dead-letters {name}`",
+            sync.dead_letters
+        )
+    });
     Ok(Status {
         name,
         target: definition.url,
@@ -116,7 +124,8 @@ fn status(db: &mut Connection, sync: Stored) -> Result<Status> {
         lag_seconds: (position.is_some() && stall.is_none()).then_some(lag),
         seconds_left: backlog.expires.map(|time| time.duration_since(now).as_secs().max(0)),
         reported_at: sync.reported_at,
-        problems: sync.error.into_iter().chain(stall).chain(missing).collect(),
+        problems: sync.error.into_iter().chain(stall).chain(missing).chain(letters).collect(),
+        dead_letters: sync.dead_letters,
         tables,
     })
 }

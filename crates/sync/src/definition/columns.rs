@@ -15,6 +15,8 @@ pub(crate) struct KnownTable {
     pub filter: Option<String>,
     /// Changes with each reload that the user asks for.
     pub reload: Option<i64>,
+    /// When the sync took it in, in microseconds. A table that is taken in again numbers its columns anew.
+    pub known_since: i64,
     pub columns: Vec<KnownColumn>,
     /// See [`Source::origin`].
     origin: Option<String>,
@@ -44,6 +46,7 @@ impl KnownTable {
             target_name: None,
             filter: None,
             reload: None,
+            known_since: jiff::Timestamp::now().as_microsecond(),
             columns: Vec::new(),
             origin: None,
             last_id: 0,
@@ -60,12 +63,8 @@ impl KnownTable {
         for (place, column) in source.columns.iter().enumerate() {
             let known = match has_ids {
                 true => before.iter().find(|known| known.source_id == column.id),
-                false => (before.iter().find(|known| {
-                    known.name.eq_ignore_ascii_case(&column.name) && {
-                        known.name == column.name || before.iter().all(|other| other.name != column.name)
-                    }
-                }))
-                .or_else(|| presumed_renamed(&before, &source.columns, place, is_restricted)),
+                false => namesake(&before, &source.columns, place)
+                    .or_else(|| presumed_renamed(&before, &source.columns, place, is_restricted)),
             };
             let known = known.cloned().unwrap_or_else(|| {
                 let name = format!("{}.{}", source.name, column.name);
@@ -97,6 +96,27 @@ impl KnownTable {
     }
 }
 
+impl KnownColumn {
+    fn is_hidden(&self) -> bool {
+        !self.is_included || self.mask != Mask::None
+    }
+}
+
+/// With no ids, the column that had this one's name, unless a hidden one may have taken that name.
+fn namesake<'a>(before: &'a [KnownColumn], now: &[SourceColumn], place: usize) -> Option<&'a KnownColumn> {
+    let name = &now[place].name;
+    let exact = before.iter().position(|known| known.name == *name);
+    let old_place =
+        exact.or_else(|| before.iter().position(|known| known.name.eq_ignore_ascii_case(name)))?;
+    // Columns keep their order, and move up only when earlier ones are dropped.
+    let is_accounted_for =
+        |known: &KnownColumn| now[..place].iter().any(|column| column.name.eq_ignore_ascii_case(&known.name));
+    let mut rivals =
+        before.iter().take(old_place.max(place + 1)).skip(place).filter(|known| known.is_hidden());
+    let known = &before[old_place];
+    (known.is_hidden() || rivals.all(is_accounted_for)).then_some(known)
+}
+
 /// With no ids, a new name in the place of one that has gone looks like a rename. It may as well be a
 /// new column, so a restricted sync believes it only where that shows nothing.
 fn presumed_renamed<'a>(
@@ -107,6 +127,6 @@ fn presumed_renamed<'a>(
 ) -> Option<&'a KnownColumn> {
     let known = before.get(place)?;
     let has_gone = now.iter().all(|column| !column.name.eq_ignore_ascii_case(&known.name));
-    let is_hidden = !known.is_included || known.mask != Mask::None;
-    (has_gone && (is_hidden || !is_restricted)).then_some(known)
+    let is_new_name = before.iter().all(|other| !other.name.eq_ignore_ascii_case(&now[place].name));
+    (has_gone && is_new_name && (known.is_hidden() || !is_restricted)).then_some(known)
 }

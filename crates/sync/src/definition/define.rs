@@ -211,6 +211,7 @@ impl<'a> Draft<'a> {
         let mut definition = self.stored.clone().unwrap_or_else(|| Definition::new("", self.mode, self.feed));
         definition.url = self.address.url().into();
         definition.on_gap = request.on_gap.unwrap_or(definition.on_gap);
+        definition.on_reject = request.on_reject.unwrap_or(definition.on_reject);
         definition.patterns.extend(self.new_patterns.iter().cloned());
         if let Some(state) = &request.state {
             definition.state_url = Some(state.parse::<Address>()?.url().into());

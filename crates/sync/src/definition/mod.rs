@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::columns::{KnownColumn, KnownTable};
 pub use self::define::{Outline, TableOutline, define, preview};
-pub use self::request::{FeedKind, Mask, Mode, OnGap, Request};
+pub use self::request::{FeedKind, Mask, Mode, OnGap, OnReject, Request};
 use crate::feed::Source;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +24,7 @@ pub(crate) struct Definition {
     pub mode: Mode,
     pub feed: FeedKind,
     pub on_gap: OnGap,
+    pub on_reject: OnReject,
     pub schema: Option<String>,
     pub patterns: Vec<Selection>,
     /// Set by the first mask or column list. From then on, no column comes in unless it is named.
@@ -40,6 +41,7 @@ impl Definition {
             mode,
             feed,
             on_gap: OnGap::default(),
+            on_reject: OnReject::default(),
             schema: None,
             patterns: Vec::new(),
             is_restricted: false,

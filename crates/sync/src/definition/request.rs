@@ -74,6 +74,16 @@ choice! {
 }
 
 choice! {
+    /// What to do with a row that the target will not take.
+    #[derive(Default)]
+    OnReject {
+        #[default]
+        Stop = "stop",
+        DeadLetter = "dead-letter",
+    }
+}
+
+choice! {
     #[derive(Default)]
     Mask {
         #[default]
@@ -102,6 +112,7 @@ pub struct Request {
     /// The feed to turn on for tables that lack it.
     pub enable: Option<FeedKind>,
     pub on_gap: Option<OnGap>,
+    pub on_reject: Option<OnReject>,
     pub schema: Option<String>,
     /// Only these.
     pub columns: Vec<String>,

@@ -20,16 +20,13 @@ const CHUNK_BYTES: usize = 8 << 20;
 pub(crate) struct Cursor(String);
 
 impl Cursor {
-    fn new(key: Vec<Value>) -> Result<Cursor> {
-        let mut digits = String::new();
-        Rows::of(&[key])?.for_each_block(|block| Ok(digits += &hex::encode(block)))?;
-        Ok(Cursor(digits))
+    fn new(key: &[Value]) -> Cursor {
+        Cursor(hex::encode(Row::encode(key)))
     }
 
     fn literals(&self, engine: Engine) -> Result<String> {
-        let bytes = hex::decode(&self.0).unwrap_or_default();
-        let key = Row::split(&bytes).next().ok_or_else(|| Error::failed("a sync's stored key is damaged"))?;
-        Ok(key.values()?.iter().map(|value| engine.literal(value)).collect::<Vec<_>>().join(", "))
+        let key = Row::decode(&hex::decode(&self.0).unwrap_or_default())?;
+        Ok(key.iter().map(|value| engine.literal(value)).collect::<Vec<_>>().join(", "))
     }
 }
 
@@ -66,7 +63,10 @@ impl Chunker {
                 "SELECT {key} FROM {table} WHERE {range} ORDER BY {key} LIMIT 1 OFFSET {}",
                 self.rows - 1
             );
-            db.stream(&bound, |row| Ok(ControlFlow::Continue(last = Some(Cursor::new(row)?))))?;
+            db.stream(&bound, |row| {
+                last = Some(Cursor::new(&row));
+                Ok(ControlFlow::Continue(()))
+            })?;
             if let Some(last) = &last {
                 range += &format!(" AND ({key}) <= ({})", last.literals(engine)?);
             }

@@ -38,10 +38,14 @@ impl Extraction {
     pub fn new(
         db: &mut Connection,
         definition: &Definition,
-        source: Source,
+        mut source: Source,
         nature: Nature,
     ) -> Result<Extraction> {
         let (engine, table) = (db.engine(), &definition.tables[&source.name.to_string()]);
+        if table.filter.is_some() {
+            let mut collations = catalog::collations(db, &source.name)?;
+            source.columns.iter_mut().for_each(|column| column.collation = collations.remove(&column.name));
+        }
         let form = match (definition.mode, nature) {
             (Mode::History, _) | (_, Nature::Stream) => Form::Events,
             (Mode::Mirror, _) => Form::Mirror,

@@ -15,6 +15,7 @@ use crate::target::{Action, Place};
 /// One table's changes, read but not yet folded.
 pub(crate) struct Changed {
     rows: Rows,
+    place: Place,
     has_old_images: bool,
 }
 
@@ -25,13 +26,15 @@ impl Extraction {
         db: &mut Connection,
         feed: &dyn Feed,
         (after, to): (Position, Position),
+        place: Place,
         spool: &Spool,
     ) -> Result<Changed> {
         let is_folded = self.shape.form != Form::Events;
         // Only its old image shows that a row has left the filter.
         let wants_old_images =
             self.mode == Mode::History || self.filter.is_some() || self.habits.wants_old_images;
-        let reading = Reading { after, to, columns: &self.inputs(), is_folded, wants_old_images };
+        let is_applied_by_key = self.mode != Mode::History;
+        let reading = Reading { after, to, columns: &self.inputs(), is_applied_by_key, wants_old_images };
         let changes = feed.changes(db, &self.source, &reading)?;
         let (operation, mut condition) = (quote(meta::OPERATION), self.condition());
         let mut lead: Vec<_> =
@@ -48,29 +51,38 @@ impl Extraction {
             {
                 *output = format!("CASE WHEN {condition} THEN {output} END");
             }
-            condition = match self.habits.may_be_ahead {
-                true => "1 = 1".into(),
-                false => format!("{operation} <> 2 OR {condition}"),
+            condition = match self.is_exact(place) {
+                true => format!("{operation} <> 2 OR {condition}"),
+                false => "1 = 1".into(),
             };
         }
         let select = [&lead[..], &outputs].concat().join(", ");
         let query = format!("SELECT {select} FROM ({}) r WHERE {condition} {}", changes.query, changes.order);
         let rows = self.read(db, &query, &self.hashed_places(lead.len()), spool)?;
-        Ok(Changed { rows, has_old_images: changes.has_old_images })
+        Ok(Changed { rows, place, has_old_images: changes.has_old_images })
     }
 
     /// What a target is to do with the changes, if anything. This needs no snapshot.
-    pub fn action(&self, changed: Changed, place: Place, spool: &Spool) -> Result<Option<Action>> {
+    pub fn action(&self, changed: Changed, spool: &Spool) -> Result<Option<Action>> {
+        let place = changed.place;
         if changed.rows.is_empty() {
             return Ok(None);
         }
         if self.shape.form == Form::Events {
             return Ok(Some(Action::Append(place, changed.rows)));
         }
-        let is_exact = place == Place::Table && !self.habits.may_be_ahead;
-        let keeps_deleted_values = is_exact && self.shape.form == Form::SoftDelete && changed.has_old_images;
-        let folding = Folding { key: &self.shape.key, is_exact, keeps_deleted_values };
+        let is_soft = place == Place::Table && self.shape.form == Form::SoftDelete;
+        let folding = Folding {
+            key: &self.shape.key,
+            is_exact: self.is_exact(place),
+            keeps_deleted_values: is_soft && changed.has_old_images,
+        };
         Ok(Some(Action::Merge(place, folding.fold(&changed.rows, spool)?)))
+    }
+
+    /// Whether the place is just as the source was before the changes. A load has later rows too.
+    fn is_exact(&self, place: Place) -> bool {
+        place == Place::Table && !self.habits.may_be_ahead
     }
 
     /// The keys, as the target has them, of all rows that changed.
@@ -82,7 +94,7 @@ impl Extraction {
         to: Position,
     ) -> Result<Rows> {
         let reading =
-            Reading { after, to, columns: &self.inputs(), is_folded: false, wants_old_images: false };
+            Reading { after, to, columns: &self.inputs(), is_applied_by_key: false, wants_old_images: false };
         let changes = feed.changes(db, &self.source, &reading)?;
         let key = &self.source.key;
         let select = key.iter().map(|&place| self.output(place)).collect::<Vec<_>>().join(", ");

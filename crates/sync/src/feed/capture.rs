@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use rowtide_capture::jobs::{self, CatchUp, JobKind};
-use rowtide_capture::read::{self, AllFilter, NetFilter, sql};
+use rowtide_capture::read::{self, AllFilter, sql};
 use rowtide_capture::{self as capture, CaptureState, CapturedColumn, EnableOptions, Instance};
 use rowtide_db::{Connection, Engine, Error, ErrorKind, Result, Stop, Value, params, quote};
 use rowtide_model::{Lsn, TableName};
@@ -17,6 +17,9 @@ use crate::target::Sweep;
 const BATCH_ROWS: usize = 200_000;
 /// SQLite joins at most 500 queries into one.
 const TABLES_IN_ONE_QUERY: usize = 250;
+
+const AS_WRITTEN: &str = r#"ORDER BY r."__$start_lsn", r."__$seqval", r."__$operation""#;
+const DELETES_FIRST: &str = r#"ORDER BY r."__$start_lsn", r."__$operation", r."__$seqval""#;
 
 pub(super) struct Capture;
 
@@ -73,6 +76,7 @@ fn source(db: &mut Connection, detail: Detail) -> Result<Source> {
         // After some changes of type, only text holds the old values too.
         type_name: if column.storage_type == "text" { "text".into() } else { column.portable_type.clone() },
         may_hide_values: false,
+        collation: None,
     };
     let place =
         |key: &&CapturedColumn| fed_columns(instance).position(|(column, _)| column.ordinal == key.ordinal);
@@ -257,27 +261,25 @@ impl Feed for Capture {
         read::check_range(db, instance, from, to)?;
         let bounds = sql::Bounds::of(engine, from, to);
         let stored: Vec<_> = fed_columns(instance).map(|(column, _)| quote(&column.name)).collect();
-        let columns = reading.columns.iter().map(|(place, alias)| format!("c.{} AS {alias}", stored[*place]));
-        let columns = columns.collect::<Vec<_>>().join(", ");
-        // Folding by key would lose one of two rows that share a key for a moment.
-        if reading.is_folded && instance.key_is_deferrable {
-            let net = sql::net_changes(engine, instance, &bounds, &engine.text(NetFilter::All.name()));
-            let query = format!(r#"SELECT "__$operation", {columns} FROM ({net}) c"#);
-            return Ok(Changes { query, order: "", has_old_images: false });
-        }
-        let filter = if reading.wants_old_images { AllFilter::AllUpdateOld } else { AllFilter::All };
-        let all = sql::all_changes(engine, instance, &bounds, &engine.text(filter.name()));
+        let column = |(place, alias): &(usize, String)| match &source.columns[*place].collation {
+            Some(collation) => format!("c.{} COLLATE {collation} AS {alias}", stored[*place]),
+            None => format!("c.{} AS {alias}", stored[*place]),
+        };
+        let columns = reading.columns.iter().map(column).collect::<Vec<_>>().join(", ");
+        // Going by key would lose one of two rows that share a key for a moment.
+        let (all, order) = if reading.is_applied_by_key && instance.key_is_deferrable {
+            (sql::settled_changes(engine, instance, &bounds), DELETES_FIRST)
+        } else {
+            let filter = if reading.wants_old_images { AllFilter::AllUpdateOld } else { AllFilter::All };
+            (sql::all_changes(engine, instance, &bounds, &engine.text(filter.name())), AS_WRITTEN)
+        };
         let transactions = engine.own_object("rowtide", "transactions");
         let query = format!(
             r#"SELECT "__$start_lsn", "__$seqval", "__$operation", "__$update_mask",
                       (SELECT t.end_time FROM {transactions} t WHERE t.start_lsn = c."__$start_lsn") AS "__$commit_time",
                       {columns} FROM ({all}) c"#
         );
-        Ok(Changes {
-            query,
-            order: r#"ORDER BY r."__$start_lsn", r."__$seqval", r."__$operation""#,
-            has_old_images: true,
-        })
+        Ok(Changes { query, order, has_old_images: true })
     }
 
     /// Its seqval puts a load after every change of its LSN, and after earlier loads.

@@ -117,6 +117,8 @@ pub(crate) struct SourceColumn {
     pub type_name: String,
     /// Whether rows from before it was added may have a value that the feed says nothing of.
     pub may_hide_values: bool,
+    /// As SQL. It is known only where a row filter may need it.
+    pub collation: Option<String>,
 }
 
 pub(crate) enum Outlook {
@@ -141,8 +143,8 @@ pub(crate) struct Reading<'a> {
     pub to: Position,
     /// Places among the source's columns, with quoted aliases.
     pub columns: &'a [(usize, String)],
-    /// Whether the last change of each key will do.
-    pub is_folded: bool,
+    /// Whether the last change of each key must give the right table.
+    pub is_applied_by_key: bool,
     pub wants_old_images: bool,
 }
 
@@ -175,6 +177,7 @@ impl Source {
             declared_type: column.declared_type.clone(),
             type_name: column.portable_type.clone(),
             may_hide_values: true,
+            collation: None,
         };
         let columns: Vec<_> = offered.map(column).collect();
         let key = table.primary_key().into_iter().flat_map(|index| &index.columns);

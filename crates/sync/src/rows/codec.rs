@@ -22,6 +22,18 @@ impl<'a> Row<'a> {
         })
     }
 
+    /// The bytes of a row of values.
+    pub fn encode(values: &[Value]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        write_values(&mut bytes, values);
+        bytes
+    }
+
+    /// Undoes [`Row::encode`].
+    pub fn decode(bytes: &[u8]) -> Result<Vec<Value>> {
+        Row::split(bytes).next().ok_or_else(|| Error::failed("a stored row is damaged"))?.values()
+    }
+
     pub fn bytes(self) -> &'a [u8] {
         self.0
     }

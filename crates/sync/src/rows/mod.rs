@@ -7,6 +7,8 @@ mod codec;
 mod fold;
 mod spool;
 
+use std::collections::HashSet;
+
 use rowtide_db::{Result, Value};
 
 pub use self::codec::Row;
@@ -77,6 +79,18 @@ impl Rows {
             Ok(block) => Row::split(&block).map(Row::values).collect(),
             Err(error) => vec![Err(error)],
         })
+    }
+
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok(self.blocks.iter().map(Block::read).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// All rows but those with these bytes.
+    pub(crate) fn without(&self, unwanted: &HashSet<Vec<u8>>) -> Result<Rows> {
+        let spool = Spool::default();
+        let mut writer = Writer::new(&spool, self.encoding);
+        self.for_each(|row| if unwanted.contains(row.bytes()) { Ok(()) } else { writer.row(row.bytes()) })?;
+        writer.finish()
     }
 
     /// The rows at these places, cut down to these columns if any are given.

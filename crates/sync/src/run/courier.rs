@@ -5,33 +5,39 @@ use std::thread::JoinHandle;
 use rowtide_db::Result;
 
 use super::keeper::Outbox;
+use crate::dead_letters::Sorter;
 use crate::status::Progress;
 use crate::target::{Checkpoint, Step, Target};
 
-type Delivery = JoinHandle<(Box<dyn Target>, Result<()>)>;
+/// What a delivery needs.
+pub(super) struct Route {
+    pub target: Box<dyn Target>,
+    /// Only for a sync that keeps dead letters, or still has some.
+    pub sorter: Option<Sorter>,
+}
 
-/// Has either the target, or the delivery that has it.
+/// Has either the route, or the delivery that has it.
 pub(super) struct Courier {
-    target: Option<Box<dyn Target>>,
-    delivery: Option<Delivery>,
+    route: Option<Route>,
+    delivery: Option<JoinHandle<(Route, Result<()>)>>,
     outbox: Outbox,
     has_failed: bool,
 }
 
 impl Courier {
     pub fn new(target: Box<dyn Target>, outbox: Outbox) -> Courier {
-        Courier { target: Some(target), delivery: None, outbox, has_failed: false }
+        Courier { route: Some(Route { target, sorter: None }), delivery: None, outbox, has_failed: false }
     }
 
     /// Waits for the delivery that is under way, and fails if that did.
-    pub fn settle(&mut self) -> Result<&mut dyn Target> {
+    pub fn settle(&mut self) -> Result<&mut Route> {
         if let Some(delivery) = self.delivery.take() {
-            let (target, outcome) = delivery.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            self.target = Some(target);
+            let (route, outcome) = delivery.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            self.route = Some(route);
             self.has_failed |= outcome.is_err();
             outcome?;
         }
-        Ok(self.target.as_deref_mut().expect("the target is back"))
+        Ok(self.route.as_mut().expect("the route is back"))
     }
 
     /// If so, the session is ahead of the target, and must end.
@@ -41,13 +47,16 @@ impl Courier {
 
     pub fn send(&mut self, steps: Vec<Step>, checkpoint: Checkpoint, progress: Progress) -> Result<()> {
         self.settle()?;
-        let (mut target, outbox) = (self.target.take().expect("the target is back"), self.outbox.clone());
+        let (mut route, outbox) = (self.route.take().expect("the route is back"), self.outbox.clone());
         self.delivery = Some(std::thread::spawn(move || {
-            let outcome = target.commit(&steps, &checkpoint);
+            let outcome = match &mut route.sorter {
+                Some(sorter) => sorter.deliver(&mut *route.target, steps, &checkpoint),
+                None => route.target.commit(&steps, &checkpoint),
+            };
             if outcome.is_ok() {
                 *outbox.lock().expect("no holder panics") = Some(progress);
             }
-            (target, outcome)
+            (route, outcome)
         }));
         Ok(())
     }

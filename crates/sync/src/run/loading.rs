@@ -97,7 +97,7 @@ impl Session<'_> {
     pub fn load(&mut self) -> Result<bool> {
         let loads = self.loads();
         let is_copying =
-            |load: &Load| matches!(load.stage, Stage::Copying { .. } | Stage::CopyingUnresumably);
+            |load: &Load| matches!(load.stage, Stage::Copying { .. } | Stage::CopyingInSecret { .. });
         if let Some((table, load)) = loads.iter().find(|(_, load)| is_copying(load)) {
             return self.copy_chunk(*table, load.clone()).map(|()| true);
         }
@@ -123,7 +123,10 @@ impl Session<'_> {
             }
             _ => Vec::new(),
         };
-        let after = if let Stage::Copying { after } = &load.stage { after } else { &planned.cursor };
+        let after = match &load.stage {
+            Stage::Copying { after } | Stage::CopyingInSecret { reached: after } => after,
+            _ => unreachable!("only a load that is copying gets chunks"),
+        };
         let chunk = planned.chunker.next(&mut self.db, &planned.extraction, after.as_ref(), &lead);
         if chunk.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
             // The table may have had DDL that the feed has yet to see.
@@ -136,10 +139,9 @@ impl Session<'_> {
             tracing::info!("copied {} rows of {}{so_far}", load.rows, planned.key);
             planned.announced = Instant::now();
         }
-        planned.cursor.clone_from(&last);
         load.stage = match last {
             None => Stage::Copied { mark: self.feed.mark(&mut self.db)? },
-            Some(_) if planned.extraction.hashes_key() => Stage::CopyingUnresumably,
+            reached if planned.extraction.hashes_key() => Stage::CopyingInSecret { reached },
             after => Stage::Copying { after },
         };
         let mut steps = vec![self.step_for(table, Action::Append(Place::Load, rows))];
@@ -161,10 +163,17 @@ impl Session<'_> {
         let join = |to| to >= least && live_horizon.is_none_or(|horizon| to <= horizon);
         let Some(mut round) = self.read(&lanes, horizon, &followers, join)? else { return Ok(true) };
         let has_moved = lanes.iter().any(|lane| lane.from < round.to);
+        let is_stream = self.nature == Nature::Stream;
         for lane in &lanes {
             let state = self.state_mut(lane.table);
             if !round.is_joined {
                 state.load.iter_mut().for_each(|load| load.position = load.position.max(round.to));
+                // These events are out, so another load must not start before them.
+                if let Live::Stalled(position) = &mut state.live
+                    && is_stream
+                {
+                    *position = lane.from.max(round.to);
+                }
                 continue;
             }
             (state.live, state.load) = (Live::Following, None);

@@ -4,6 +4,7 @@ mod courier;
 mod keeper;
 mod loading;
 mod planning;
+mod replaying;
 mod session;
 pub(crate) mod state;
 
@@ -80,6 +81,15 @@ pub(crate) fn lease_name(sync: &str) -> String {
 /// returns an error where a person must act. It ends when the sync is removed. Capture's job is the
 /// caller's to run beside it.
 pub fn run(job: &Job, until: Until, stop: &Stop) -> Result<()> {
+    persist(job, until, stop)?;
+    if until == Until::CaughtUp && stop.is_requested() {
+        let cause = format!("the sync {} was interrupted before it had caught up", job.name);
+        return Err(Error::failed(cause).fix("run it again: it goes on from its checkpoint"));
+    }
+    Ok(())
+}
+
+fn persist(job: &Job, until: Until, stop: &Stop) -> Result<()> {
     let (mut backoff, mut last_cause, mut tries) = (Backoff::default(), String::new(), 0);
     let mut job = job.clone();
     while !stop.is_requested() {

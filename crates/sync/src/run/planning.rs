@@ -8,16 +8,18 @@ use std::time::Instant;
 use rowtide_db::{Error, ErrorKind, Result};
 use rowtide_model::TableName;
 
+use super::courier::Route;
 use super::session::{Planned, Session};
-use super::state::{Live, Seen, Stage, TableState};
-use crate::definition::{Definition, OnGap};
+use super::state::{Live, Load, Seen, Stage, TableState};
+use crate::definition::{Definition, Mode, OnGap};
 use crate::extract::Extraction;
 use crate::feed::{Outlook, Source};
 use crate::json;
 use crate::registry;
+use crate::rows::Encoding;
 use crate::shape::Form;
 use crate::status::{Phase, TableProgress};
-use crate::target::{Action, Step, Sweep};
+use crate::target::{Action, Habits, Step, Sweep};
 
 impl Session<'_> {
     /// Returns false if the sync is paused, removed, or now has another target.
@@ -41,12 +43,16 @@ impl Session<'_> {
         sync.definition.follow(&sources).into_iter().for_each(|notice| self.notice(notice));
         if json::write(&sync.definition) != before {
             sync = registry::update(&mut self.db, &sync.name, |_, definition| {
-                Ok(drop(definition.follow(&sources)))
+                definition.follow(&sources);
+                Ok(())
             })?;
         }
         (self.tables, self.missing, self.revision) = (Vec::new(), Vec::new(), sync.revision);
+        self.appoint_sorter(&sync)?;
         self.plan_tables(&sync.definition, sources)?;
+        self.hold_together(sync.definition.on_gap)?;
         self.begin_loads()?;
+        self.replay_dead_letters()?;
         self.stamp = Some(stamp);
         Ok(true)
     }
@@ -69,6 +75,24 @@ impl Session<'_> {
                 state.stall(self.position);
                 state.load = None;
             }
+        }
+        Ok(())
+    }
+
+    /// A table that is held cannot run up to its horizon and look again, so it is reloaded too.
+    fn hold_together(&mut self, on_gap: OnGap) -> Result<()> {
+        if !self.is_held() || self.mode == Mode::History {
+            return Ok(());
+        }
+        for table in 0..self.tables.len() {
+            let Some(horizon) = self.tables[table].live_horizon.take() else { continue };
+            let (mut state, source) = (self.state(table).clone(), &self.tables[table].extraction.source);
+            if let Outlook::Gap(cause) = self.feed.outlook(&mut self.db, source, horizon, horizon)? {
+                self.fall_behind(&mut state, &cause, on_gap)?;
+            }
+            state.stall(self.position);
+            state.owe(Sweep::OwnRows);
+            *self.state_mut(table) = state;
         }
         Ok(())
     }
@@ -101,6 +125,7 @@ impl Session<'_> {
         let seen = Seen {
             source_id: source.id,
             lineage: source.lineage.clone(),
+            known_since: definition.tables[&key].known_since,
             column_ids: extraction.column_ids(),
             rewrite_marks: source.rewrite_marks.clone(),
             recipe: extraction.recipe(),
@@ -117,6 +142,7 @@ impl Session<'_> {
             load: None,
             owed: None,
             filled: None,
+            replayed: 0,
             seen: Seen { reload: None, ..seen.clone() },
         });
         self.note_changes(&mut state, &extraction, seen, definition.on_gap)?;
@@ -126,7 +152,6 @@ impl Session<'_> {
             live_horizon: None,
             load_horizon: None,
             chunker: Default::default(),
-            cursor: None,
             announced: Instant::now(),
         };
         if let Some(cause) = self.look_ahead(&mut state, &mut planned, definition.on_gap)? {
@@ -138,22 +163,29 @@ impl Session<'_> {
             self.states.insert(planned.key.clone(), state.clone());
             self.send_with_states(vec![Step { shape: shape.clone(), action: Action::Reshape(old_shape) }])?;
         }
-        let inspection = self.courier.settle()?.inspect(&shape)?;
-        if state.owed.is_none() && self.courier.settle()?.needs_refill(&shape)? {
+        self.consult_target(&mut state, &mut planned)?;
+        self.states.insert(planned.key.clone(), state);
+        self.tables.push(planned);
+        Ok(())
+    }
+
+    /// Finds the debts that follow from what the target has, and how it wants its rows.
+    fn consult_target(&mut self, state: &mut TableState, planned: &mut Planned) -> Result<()> {
+        let Route { target, sorter } = self.courier.settle()?;
+        let inspection = target.inspect(&state.shape)?;
+        if state.owed.is_none() && target.needs_refill(&state.shape)? {
             state.owe(Sweep::Nothing);
         }
-        planned.extraction.habits = self.habits;
-        planned.extraction.prepare(inspection.encoding, self.job.mask_key.as_ref())?;
+        // A dead letter is stored as values, and must be replaced even by a row that comes and goes.
+        let encoding = if sorter.is_some() { Encoding::Values } else { inspection.encoding };
+        let may_be_ahead = self.habits.may_be_ahead || sorter.is_some();
+        planned.extraction.habits = Habits { may_be_ahead, ..self.habits };
+        planned.extraction.prepare(encoding, self.job.mask_key.as_ref())?;
         if !inspection.has_table && state.live != Live::Absent {
             (state.live, state.load, planned.live_horizon) = (Live::Absent, None, None);
         }
-        if !inspection.has_load
-            || state.load.as_ref().is_some_and(|load| load.stage == Stage::CopyingUnresumably)
-        {
-            state.load = None;
-        }
-        self.states.insert(planned.key.clone(), state);
-        self.tables.push(planned);
+        let is_lost = |load: &mut Load| load.stage == Stage::CopyingInSecret { reached: None };
+        state.load.take_if(|load| !inspection.has_load || is_lost(load));
         Ok(())
     }
 
@@ -166,6 +198,10 @@ impl Session<'_> {
         on_gap: OnGap,
     ) -> Result<()> {
         let (old, shape) = (std::mem::replace(&mut state.seen, seen.clone()), &extraction.shape);
+        if old.known_since != seen.known_since {
+            state.renumber(shape);
+            state.owe(Sweep::OwnRows);
+        }
         if seen.reload.is_some() && seen.reload != old.reload {
             state.owe(Sweep::Everything);
         } else if old.key_fingerprint.zip(seen.key_fingerprint).is_some_and(|(old, new)| old != new) {

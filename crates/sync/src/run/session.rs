@@ -11,7 +11,7 @@ use super::courier::Courier;
 use super::keeper::Keeper;
 use super::state::{self, Live, States, TableState};
 use crate::definition::{Definition, Mode};
-use crate::extract::{Chunker, Cursor, Extraction};
+use crate::extract::{Chunker, Extraction};
 use crate::feed::{self, Feed, Position};
 use crate::json;
 use crate::rows::Spool;
@@ -55,8 +55,6 @@ pub(super) struct Planned {
     pub live_horizon: Option<Position>,
     pub load_horizon: Option<Position>,
     pub chunker: Chunker,
-    /// In place of the stored one, where that would show a hashed key.
-    pub cursor: Option<Cursor>,
     pub announced: Instant,
 }
 
@@ -179,14 +177,16 @@ impl<'a> Session<'a> {
 
     /// While a table waits for its load, the others wait with it: else the target would show half of
     /// each transaction.
-    fn is_held(&self) -> bool {
-        let is_waiting = |state: &TableState| matches!(state.live, Live::Stalled(_)) && state.load.is_some();
-        self.nature == Nature::Tables && self.states.values().any(is_waiting) && self.live_horizon().is_none()
+    pub fn is_held(&self) -> bool {
+        let is_waiting = |table| matches!(self.state(table).live, Live::Stalled(_));
+        self.nature == Nature::Tables && (0..self.tables.len()).any(is_waiting)
     }
 
     fn follow(&mut self) -> Result<bool> {
         let (lanes, horizon) = (self.followers(), self.live_horizon());
-        if lanes.is_empty() || self.is_held() || Some(self.feed.head(&mut self.db)?) <= self.position {
+        // Only a history has a horizon while it is held: it must get the changes up to there.
+        let is_held = self.is_held() && horizon.is_none();
+        if lanes.is_empty() || is_held || Some(self.feed.head(&mut self.db)?) <= self.position {
             if self.saved.0 != self.position && self.saved.1.elapsed() >= SAVE_EVERY {
                 self.send(Vec::new())?;
             }
@@ -236,10 +236,8 @@ impl<'a> Session<'a> {
             let changed = lanes.iter().zip(window.has_changes).filter_map(|(lane, has)| has.then_some(lane));
             let mut read = Vec::new();
             for lane in changed.chain(others.iter().filter(|lane| is_joined && lane.from < to)) {
-                read.push((
-                    *lane,
-                    tables[lane.table].extraction.changes(db, &**feed, (lane.from, to), &spool)?,
-                ));
+                let extraction = &tables[lane.table].extraction;
+                read.push((*lane, extraction.changes(db, &**feed, (lane.from, to), lane.place, &spool)?));
             }
             Ok(Some((Round { to, steps: Vec::new(), has_more: to < head, is_joined }, read)))
         })?;
@@ -250,7 +248,7 @@ impl<'a> Session<'a> {
         let spool = Spool::default();
         for (lane, changed) in read {
             let extraction = &tables[lane.table].extraction;
-            let action = extraction.action(changed, lane.place, &spool)?;
+            let action = extraction.action(changed, &spool)?;
             round.steps.extend(action.map(|action| Step { shape: extraction.shape.clone(), action }));
         }
         Ok(Some(round))
@@ -283,9 +281,14 @@ impl<'a> Session<'a> {
     }
 
     pub fn send(&mut self, steps: Vec<Step>) -> Result<()> {
-        let tables = self.stored_states.get_or_insert_with(|| json::write(&self.states).into()).clone();
+        let checkpoint = self.checkpoint();
         self.saved = (self.position, Instant::now());
-        self.courier.send(steps, Checkpoint { position: self.position, tables }, self.progress())
+        self.courier.send(steps, checkpoint, self.progress())
+    }
+
+    pub fn checkpoint(&mut self) -> Checkpoint {
+        let tables = self.stored_states.get_or_insert_with(|| json::write(&self.states).into()).clone();
+        Checkpoint { position: self.position, tables }
     }
 
     fn progress(&self) -> Progress {

@@ -29,6 +29,8 @@ pub(crate) struct TableState {
     pub owed: Option<Sweep>,
     /// Where the last load started. Values that DDL changed later are not in the target.
     pub filled: Option<Position>,
+    /// The last request for dead letters that has been delivered.
+    pub replayed: i64,
     pub seen: Seen,
 }
 
@@ -37,6 +39,7 @@ pub(crate) struct TableState {
 pub(crate) struct Seen {
     pub source_id: i32,
     pub lineage: String,
+    pub known_since: i64,
     pub column_ids: Vec<u32>,
     pub rewrite_marks: [String; 2],
     pub recipe: String,
@@ -71,8 +74,11 @@ pub(crate) enum Stage {
     Copying {
         after: Option<Cursor>,
     },
-    /// A hashed key must not reach the target as a cursor, so such a copy cannot be resumed.
-    CopyingUnresumably,
+    /// A hashed key must not reach the target as a cursor, so only this session can go on with such a copy.
+    CopyingInSecret {
+        #[serde(skip)]
+        reached: Option<Cursor>,
+    },
     /// Its last chunk was read before this mark.
     Copied {
         mark: Position,
@@ -84,6 +90,14 @@ pub(crate) enum Stage {
 }
 
 impl TableState {
+    /// Gives the stored columns the ids of their namesakes in a definition that is new.
+    pub fn renumber(&mut self, new: &Shape) {
+        for field in Arc::make_mut(&mut self.shape).columns.iter_mut().filter(|field| field.id != 0) {
+            let namesake = new.data().find(|other| other.name == field.name);
+            field.id = namesake.map_or(u32::MAX - field.id, |other| other.id);
+        }
+    }
+
     pub fn owe(&mut self, sweep: Sweep) {
         self.owed = self.owed.max(Some(sweep));
         self.load = None;

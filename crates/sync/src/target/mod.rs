@@ -134,6 +134,17 @@ pub enum Action {
     Publish(Sweep),
 }
 
+impl Action {
+    /// The whole rows that it writes.
+    pub fn rows(&self) -> Vec<&Rows> {
+        match self {
+            Action::Append(_, rows) => vec![rows],
+            Action::Merge(_, net) => vec![&net.changed, &net.new],
+            _ => Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     /// What readers see.

@@ -25,6 +25,18 @@ pub enum Action {
         #[arg(value_name = "TABLE")]
         tables: Vec<String>,
     },
+    /// Show the rows that the target has rejected
+    DeadLetters {
+        name: String,
+        /// json has the rows too
+        #[arg(long, default_value = "text")]
+        format: ReportFormat,
+        /// Forget them, so that the target stays without them
+        #[arg(long, conflicts_with = "format")]
+        discard: bool,
+    },
+    /// Have the dead letters delivered again
+    Replay { name: String },
     /// End a move: drain, verify, advance the target's sequences, and remove the sync
     Finish {
         name: String,
@@ -53,6 +65,14 @@ pub fn run(action: Action, context: &Context) -> Result<()> {
         Action::Reload { name, tables } => {
             sync::reload(db, &name, &tables)?;
             say!("{name} will reload: now if it is running, and else at its next start.")
+        }
+        Action::DeadLetters { name, discard: true, .. } => {
+            say!("Discarded {}.", count(sync::dead_letters::discard(db, &name)? as i64, "dead letter"))
+        }
+        Action::DeadLetters { name, format, .. } => super::dead_letters::print(db, &name, format),
+        Action::Replay { name } => {
+            let letters = count(sync::dead_letters::replay(db, &name)? as i64, "dead letter");
+            say!("{name} will replay {letters}: now if it is running, and else at its next start.")
         }
         Action::Remove { name, tables } => {
             sync::remove(db, &name, &tables)?;

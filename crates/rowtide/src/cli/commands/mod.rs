@@ -24,6 +24,7 @@ mod adopt;
 mod capture;
 mod changes;
 mod cleanup;
+mod dead_letters;
 mod demo;
 mod disable;
 mod enable;

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rowtide::config::{self, Config};
-use rowtide::sync::{self, FeedKind, Mask, Mode, OnGap, Outline, Request, Until};
+use rowtide::sync::{self, FeedKind, Mask, Mode, OnGap, OnReject, Outline, Request, Until};
 use rowtide::{Error, Result};
 
 use super::manage_syncs;
@@ -18,7 +18,7 @@ pub struct Arguments {
     #[command(subcommand)]
     action: Option<manage_syncs::Action>,
     #[command(flatten)]
-    options: Options,
+    options: Box<Options>,
     /// The sync's name [default: made from the target's]
     #[arg(long)]
     name: Option<String>,
@@ -59,6 +59,9 @@ struct Options {
     /// reload or stop, when a table's changes are no longer all known [default: reload]
     #[arg(long, value_name = "ACTION")]
     on_gap: Option<OnGap>,
+    /// stop or dead-letter, when the target will not take a row [default: stop]
+    #[arg(long, value_name = "ACTION")]
+    on_reject: Option<OnReject>,
     /// The database that keeps the checkpoint of JSON lines [default: the source]
     #[arg(long, value_name = "URL|FILE")]
     state: Option<String>,
@@ -93,13 +96,13 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
         return manage_syncs::run(action, context);
     }
     let Arguments { options, name, reload, replace_source, .. } = arguments;
-    let is_default_due = options == Options::default() && Path::new(config::DEFAULT_PATH).exists();
+    let is_default_due = *options == Options::default() && Path::new(config::DEFAULT_PATH).exists();
     let path = arguments.config.or(is_default_due.then(|| config::DEFAULT_PATH.into()));
     let config = path.as_deref().map(Config::read).transpose()?.unwrap_or_default();
     let is_chosen = |request: &Request| name.is_none() || request.name == name;
     let mut requests: Vec<_> = config.sync.into_values().filter(is_chosen).collect();
     if requests.is_empty() {
-        requests.push(Request { name, ..options.try_into()? });
+        requests.push(Request { name, ..(*options).try_into()? });
     }
     requests
         .iter_mut()
@@ -137,6 +140,7 @@ impl TryFrom<Options> for Request {
             mode: options.mode,
             enable: options.enable,
             on_gap: options.on_gap,
+            on_reject: options.on_reject,
             schema: options.schema,
             columns: options.columns,
             exclude_columns: options.exclude_columns,

@@ -8,7 +8,6 @@
 use std::sync::Arc;
 
 use rowtide_db::{Connection, Engine, Result, quote};
-use rowtide_model::ColumnType;
 
 use super::list;
 use super::staging::{self, Staging};
@@ -78,8 +77,27 @@ impl<'a> Merge<'a> {
         if !net.deleted.is_empty() {
             let keys = staging.fill(db, table, "keys", &table.shape.key, &[&net.deleted])?;
             merge.doomed = Some(key_in(table, &keys));
+            let has_spellings = !table.key().iter().all(|name| table.is_integer(name));
+            if merge.is_soft() && has_spellings && table.engine == Engine::Postgres {
+                merge.mind_spellings(db, &keys)?;
+            }
         }
         Ok(merge)
+    }
+
+    /// A key that changes from 1.0 to 1.00 is deleted in one spelling and lives on in the other.
+    fn mind_spellings(&mut self, db: &mut Connection, keys: &str) -> Result<()> {
+        let (table, same_key) = (&self.table, self.table.same_key("t", "s"));
+        let differs = table.key().iter().map(|name| table.differs(name)).collect::<Vec<_>>().join(" OR ");
+        let is_deleted = format!("EXISTS (SELECT 1 FROM {keys} s WHERE {same_key} AND NOT ({differs}))");
+        if let Some(rows) = &self.upserts {
+            let has_twin = format!("EXISTS (SELECT 1 FROM {rows} s WHERE {same_key} AND ({differs}))");
+            let twins =
+                db.execute(&format!("DELETE FROM {rows} AS t WHERE {is_deleted} AND {has_twin}"), &[])?;
+            self.upsert_count = self.upsert_count.map(|count| count - twins);
+        }
+        self.doomed = Some(is_deleted);
+        Ok(())
     }
 
     /// Makes a table equal to its load, but for rows that `doomed` spares.
@@ -141,11 +159,7 @@ impl<'a> Merge<'a> {
     fn update(&self, upserts: &str) -> Option<String> {
         let table = &self.table;
         // An integer key has one spelling, and may be an identity that takes no update.
-        let is_fixed = |name: &&str| {
-            let is_integer =
-                |kind| matches!(kind, ColumnType::SmallInt | ColumnType::Int | ColumnType::BigInt);
-            table.key().contains(name) && table.columns.iter().any(|c| c.name == *name && is_integer(c.kind))
-        };
+        let is_fixed = |name: &&str| table.key().contains(name) && table.is_integer(name);
         let columns = self.written_columns().into_iter().filter(|name| !is_fixed(name));
         let mut assignments: Vec<_> = columns.map(|name| format!("{0} = s.{0}", quote(name))).collect();
         assignments.extend(self.is_soft().then(|| format!("{} = NULL", quote(meta::DELETED_AT))));

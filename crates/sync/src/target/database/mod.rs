@@ -10,6 +10,7 @@ mod reshape;
 mod staging;
 mod table;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -17,13 +18,16 @@ use rowtide_db::state::binding::{self, Standing};
 use rowtide_db::{Connection, Engine, Error, Location, Result, quote};
 use rowtide_model::TableName;
 
+use self::blame::Finding;
 pub(super) use self::loads::drop_loads;
 use self::merge::{Care, Merge};
 use self::staging::Staging;
 use self::table::Table;
 pub(crate) use self::table::place;
 use super::checkpoints::{self, Claim};
-use super::{Action, Checkpoint, Claimant, Inspection, Nature, Place, Step, Target};
+use super::{Action, Checkpoint, Claimant, Inspection, Nature, Place, Rejection, Step, Target};
+use crate::dead_letters::MOST_LETTERS;
+use crate::rows::Row;
 use crate::shape::Shape;
 
 const UNIQUE_VIOLATION: &str = "23505";
@@ -110,14 +114,25 @@ impl Target for Database {
     }
 
     fn commit(&mut self, steps: &[Step], checkpoint: &Checkpoint) -> Result<()> {
-        let mut care = Care::Hasty;
+        let (mut steps, mut care) = (Cow::Borrowed(steps), Care::Hasty);
         loop {
-            let Err(error) = self.try_commit(steps, checkpoint, care) else { return Ok(()) };
-            match care.more() {
-                Some(more) if error.sql_state() == Some(UNIQUE_VIOLATION) => care = more,
-                _ => return Err(blame::explain(&mut self.db, steps, error)),
+            let Err(error) = self.try_commit(&steps, checkpoint, care) else { return Ok(()) };
+            if let Some(more) = care.more().filter(|_| error.sql_state() == Some(UNIQUE_VIOLATION)) {
+                care = more;
+            } else if blame::is_refusal(&error)
+                && let Ok(Some(fitting)) = blame::without_unfit_keys(&mut self.db, &steps)
+            {
+                steps = fitting.into();
+            } else {
+                return Err(blame::explain(&mut self.db, &steps, error));
             }
         }
+    }
+
+    fn rejections(&mut self, steps: &[Step]) -> Result<Vec<Rejection>> {
+        let rejection =
+            |Finding { step, row, error }| Ok(Rejection { step, row: Row::decode(&row.to_bytes()?)?, error });
+        blame::find(&mut self.db, steps, MOST_LETTERS + 1)?.into_iter().map(rejection).collect()
     }
 }
 

@@ -135,6 +135,11 @@ impl Table {
         self.shape.key.iter().map(|&place| self.columns[place].name.as_str()).collect()
     }
 
+    pub fn is_integer(&self, name: &str) -> bool {
+        let integers = [ColumnType::SmallInt, ColumnType::Int, ColumnType::BigInt];
+        self.columns.iter().any(|column| column.name == name && integers.contains(&column.kind))
+    }
+
     pub fn all_places(&self) -> Vec<usize> {
         (0..self.columns.len()).collect()
     }
