@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 
+use rowtide::Engine;
 use rowtide_testkit::{Background, Database, Outcome, wait_until};
 
 /// Turns functions that take a `&Rig` into one test for each of these set-ups.
@@ -12,6 +13,7 @@ macro_rules! on {
     (@ $test:ident every_feed) => { crate::rig::on!(@ $test [postgres_cdc postgres_tracking sqlite_cdc sqlite_tracking]); };
     (@ $test:ident cdc) => { crate::rig::on!(@ $test [postgres_cdc sqlite_cdc]); };
     (@ $test:ident postgres) => { crate::rig::on!(@ $test [postgres_cdc postgres_tracking]); };
+    (@ $test:ident sqlite) => { crate::rig::on!(@ $test [sqlite_cdc sqlite_tracking]); };
     (@ $test:ident [$($setup:ident)*]) => {
         mod $test {
             $(
@@ -66,9 +68,15 @@ impl Rig {
         Rig::new(Database::sqlite(), Database::postgres(), "cdc")
     }
 
-    /// The command line of the sync `s`, with these tables and options.
+    pub fn is_postgres(&self) -> bool {
+        self.source.engine() == Engine::Postgres
+    }
+
+    /// The command line with these tables and options. The sync is `s`, unless they name another.
     pub fn arguments<'a>(&'a self, more: &[&'a str]) -> Vec<&'a str> {
-        [&["sync", "--name", "s", "--to", self.target.url(), "--enable", self.feed], more].concat()
+        let is_named = more.iter().any(|argument| argument.starts_with("--name"));
+        let name = if is_named { &[][..] } else { &["--name", "s"] };
+        [&["sync", "--to", self.target.url(), "--enable", self.feed], name, more].concat()
     }
 
     pub fn try_sync(&self, more: &[&str]) -> Outcome {
@@ -86,6 +94,72 @@ impl Rig {
 
     pub fn spawn(&self, more: &[&str]) -> Background {
         self.source.spawn(&self.arguments(more))
+    }
+
+    /// Runs the sync until it would store a checkpoint that has `text`. The target refuses that commit,
+    /// so the sync is left as after a crash at a known step.
+    #[track_caller]
+    pub fn crash_before(&self, text: &str, more: &[&str]) {
+        self.source.sql("CREATE TABLE IF NOT EXISTS first (id integer PRIMARY KEY)");
+        self.source
+            .rowtide(&[
+                "sync",
+                "first",
+                "--name=first",
+                "--to",
+                self.target.url(),
+                "--once",
+                "--enable",
+                self.feed,
+            ])
+            .ok();
+        let condition = format!("NEW.tables LIKE '%{text}%'");
+        self.target.sql(&self.target.engine().pick(
+            format!(
+                "CREATE FUNCTION crash() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'crash'; END $$;
+                 CREATE TRIGGER crash BEFORE UPDATE ON rowtide.checkpoints
+                 FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION crash()"
+            ),
+            format!(
+                "CREATE TRIGGER crash BEFORE UPDATE ON rowtide_checkpoints WHEN {condition}
+                 BEGIN SELECT RAISE(ABORT, 'crash'); END"
+            ),
+        ));
+        self.try_sync(more).fails_with(&["crash"]);
+        self.target.sql(self.target.engine().pick("DROP FUNCTION crash CASCADE", "DROP TRIGGER crash"));
+        self.manage(&["remove", "first"]);
+    }
+
+    /// Runs a subcommand of `rowtide sync`.
+    #[track_caller]
+    pub fn manage(&self, arguments: &[&str]) -> String {
+        self.source.rowtide(&[&["sync"], arguments].concat()).ok()
+    }
+
+    pub fn enable(&self, tables: &[&str]) {
+        self.source.rowtide(&[&[if self.feed == "cdc" { "enable" } else { "track" }], tables].concat()).ok();
+    }
+
+    pub fn disable(&self, table: &str) {
+        self.source.rowtide(&[if self.feed == "cdc" { "disable" } else { "untrack" }, table]).ok();
+    }
+
+    /// The names of a target table's columns.
+    pub fn columns(&self, table: &str) -> String {
+        self.rows(&self.target.engine().pick(
+            format!(
+                "SELECT attname FROM pg_attribute
+                 WHERE attrelid = '{table}'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+            ),
+            format!("SELECT name FROM pragma_table_info('{table}')"),
+        ))
+    }
+
+    /// A history's rows as `operation|id|v`, in order.
+    pub fn history(&self) -> String {
+        self.rows(
+            r#"SELECT "__$operation", id, v FROM t ORDER BY "__$start_lsn", "__$seqval", "__$operation", id"#,
+        )
     }
 
     pub fn verify(&self, more: &[&str]) -> Outcome {
@@ -126,6 +200,11 @@ impl Rig {
 
     /// Lets `days` pass, and then cleanup run.
     pub fn age(&self, days: i64) {
+        self.pass_time(days);
+        self.source.rowtide(&["cleanup"]).ok();
+    }
+
+    pub fn pass_time(&self, days: i64) {
         let (mut db, engine) = (self.source.connect(), self.source.engine());
         let earlier = |column: &str| {
             engine.pick(
@@ -149,9 +228,12 @@ impl Rig {
             // To SQLite's readers, rewritten entries would look like a restore.
             let _ = std::fs::remove_file(self.source.folder().join("test.db-rowtide-version"));
         }
-        self.source.rowtide(&["cleanup"]).ok();
     }
 }
+
+/// What a checkpoint holds once the first chunk is stored, and once the last is.
+pub const FIRST_CHUNK: &str = r#""after":""#;
+pub const LAST_CHUNK: &str = "Copied";
 
 /// Adds the rows `(1, 'v1')` and so on.
 pub fn fill(db: &Database, table: &str, rows: usize) {
