@@ -6,6 +6,7 @@ mod capture;
 mod measure;
 mod orders;
 mod subscription;
+mod sync;
 mod tracking;
 
 use clap::Parser;
@@ -14,7 +15,7 @@ use crate::measure::Settings;
 
 type Benchmark = (&'static str, fn(&Settings));
 
-const BENCHMARKS: &[&[Benchmark]] = &[capture::BENCHMARKS, tracking::BENCHMARKS];
+const BENCHMARKS: &[&[Benchmark]] = &[capture::BENCHMARKS, tracking::BENCHMARKS, sync::BENCHMARKS];
 
 #[derive(Parser)]
 struct Arguments {
