@@ -81,6 +81,7 @@ fn now(session: &mut Session) -> SqlValue {
 }
 
 /// SQL Server's generator, so that a seed gives the same numbers: L'Ecuyer's combined one of 1988.
+#[derive(Clone)]
 pub struct Random([i64; 2]);
 
 impl Random {
