@@ -26,7 +26,9 @@ pub use status::{CaptureState, InstanceStatus, Status, status};
 pub use storage::change_table::OWN_COLUMNS;
 pub use storage::gaps::{Gap, gaps};
 pub use storage::history::{DdlEvent, ddl_history, name_ddl};
-pub use storage::instance::{CapturedColumn, Instance, OnTruncate, find_instances, instance, instances};
+pub use storage::instance::{
+    CapturedColumn, Instance, OnTruncate, find_instances, instance, instance_named, instances,
+};
 pub use storage::views::View;
 pub use storage::{install, is_installed, is_logging};
 

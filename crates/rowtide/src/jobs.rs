@@ -29,9 +29,9 @@ impl Background {
 
     /// The jobs of each of a T-SQL server's databases.
     pub fn of_server(server: &tsql::Server) -> Background {
-        let databases = server.databases().unwrap_or_default().into_iter();
+        let server = server.clone();
         Background {
-            _threads: databases.flat_map(|(_, location)| Background::start(location)._threads).collect(),
+            _threads: vec![capture::jobs::Background::spawn(move |stop| server.run_jobs(run, stop))],
         }
     }
 }

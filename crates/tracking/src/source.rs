@@ -113,8 +113,10 @@ impl Source {
         });
         if self.engine == Engine::Postgres {
             let baseline = self.baseline("NULL");
-            let text =
-                format!("ARRAY[{}]", self.list(|_, part| format!("concat(source.{})", part.in_source)));
+            let text = format!(
+                "ARRAY[{}]",
+                self.list(|_, part| format!("concat(source.{}) COLLATE \"default\"", part.in_source))
+            );
             let hash = match self.has_integer_key {
                 true => format!("source.{}", self.key[0].in_source),
                 false => format!("hash_array({text} COLLATE \"C\")"),

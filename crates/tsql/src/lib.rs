@@ -11,8 +11,6 @@
 //!
 //! A statement gives SQL Server's answer or an error that names the construct, never another answer.
 
-#![allow(dead_code)]
-
 mod backend;
 mod bind;
 mod catalog;

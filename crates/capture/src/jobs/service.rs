@@ -55,6 +55,11 @@ impl Background {
         });
         Background { stop, thread: Some(thread) }
     }
+
+    /// Lets it begin to stop, so that several need not be waited for in turn.
+    pub fn request_stop(&self) {
+        self.stop.request();
+    }
 }
 
 impl Drop for Background {

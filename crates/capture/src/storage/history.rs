@@ -37,7 +37,17 @@ pub fn name_ddl(db: &mut Connection, command: &str) -> Result<()> {
 }
 
 impl DdlEvent {
+    /// One statement that was translated into several of the engine's is recorded once.
     pub(crate) fn record(&self, db: &mut Connection) -> Result<()> {
+        let repeats = db.execute(
+            "UPDATE rowtide.ddl SET changes_type = changes_type OR $4, changes_values = changes_values OR $5
+             WHERE instance_id = $1 AND lsn = $2 AND command = $3
+               AND place = (SELECT max(place) FROM rowtide.ddl WHERE instance_id = $1 AND lsn = $2)",
+            params![self.instance_id, self.lsn, &self.command, self.changes_type, self.changes_values],
+        )?;
+        if repeats > 0 {
+            return Ok(());
+        }
         db.execute(
             "INSERT INTO rowtide.ddl VALUES
              ($1, $2, (SELECT count(*) FROM rowtide.ddl WHERE instance_id = $1 AND lsn = $2), $3, $4, $5, $6)",

@@ -296,6 +296,18 @@ pub fn instance(db: &mut Connection, id: i32) -> Result<Option<Instance>> {
     Ok(load(db, id, id)?.pop())
 }
 
+/// The instance of this name, in any case of its ASCII letters.
+pub fn instance_named(db: &mut Connection, name: &str) -> Result<Option<Instance>> {
+    if !is_installed(db)? {
+        return Ok(None);
+    }
+    let find = db.engine().pick(
+        r#"SELECT id FROM rowtide.instances WHERE lower(name COLLATE "C") = $1"#,
+        "SELECT id FROM rowtide.instances WHERE lower(name) = $1",
+    );
+    db.query_opt(find, params![name.to_ascii_lowercase()])?.map_or(Ok(None), |id| instance(db, id))
+}
+
 /// The instances that `text` names, oldest first: those of a table or of a pattern's tables, or else
 /// the one of that name. Fails if there are none.
 pub fn find_instances(db: &mut Connection, text: &str) -> Result<Vec<Instance>> {

@@ -67,7 +67,7 @@ impl Session {
     }
 
     /// The path of a file of ours that belongs to this database.
-    pub(crate) fn beside(&self, suffix: &str) -> PathBuf {
+    pub fn beside(&self, suffix: &str) -> PathBuf {
         let mut path = self.path.as_os_str().to_owned();
         path.push(format!("-rowtide-{suffix}"));
         path.into()

@@ -8,6 +8,7 @@ mod triggers;
 mod upkeep;
 pub(crate) mod witness;
 
+use rowtide_db::sqlite::{BLIND, INSTANT, NUMBER};
 use rowtide_db::{Connection, Error, ErrorKind, Result, params, quote};
 
 pub(crate) use self::cleanup::{first_change_after, forget, newest_before, purge};
@@ -121,7 +122,9 @@ pub(crate) fn key_parts(db: &mut Connection, table: &TrackedTable) -> Result<Vec
         params![&table.name.table],
     )?;
     // One that only the application has is no use here. Without it, each spelling is a key.
-    let is_built_in = |name: &&String| ["binary", "nocase", "rtrim"].contains(&&*name.to_ascii_lowercase());
+    let is_built_in = |name: &&String| {
+        ["binary", "nocase", "rtrim", BLIND, NUMBER, INSTANT].contains(&&*name.to_ascii_lowercase())
+    };
     let parts = table.key.iter().map(|column| {
         let collation =
             collations.iter().find(|(name, _)| *name == column.name).map(|(_, collation)| collation);

@@ -104,6 +104,7 @@ impl Link {
             Location::Postgres(_) => (postgres::State::start(&mut db)?, None),
             Location::Sqlite(_) => {
                 sqlite::start(&mut db, canceller)?;
+                crate::system::start(&mut db)?;
                 (postgres::State::default(), Some(server.shared_file(&database)))
             }
         };
@@ -128,6 +129,10 @@ impl Link {
 
     pub fn connection(&mut self) -> &mut Connection {
         &mut self.db
+    }
+
+    pub fn hooks(&mut self) -> (&TransactionHooks, &mut Connection) {
+        (&self.hooks, &mut self.db)
     }
 
     pub fn file(&self) -> Option<&SharedFile> {
@@ -194,6 +199,7 @@ impl Link {
     }
 
     pub fn begin(&mut self, native: Native, snapshot: Option<Isolation>) -> Result<()> {
+        snapshot.map_or(Ok(()), |level| self.hooks.snapshot_due(&mut self.db, level))?;
         if self.file.is_some() && native == Native::Writing {
             self.take_write_lock("BEGIN IMMEDIATE")?;
         } else {

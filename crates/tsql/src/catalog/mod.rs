@@ -18,7 +18,7 @@ use rowtide_model::TableName;
 pub use self::column::{Column, Generated, Storage};
 use self::definition::TableDefinition;
 use crate::error::Result;
-use crate::syntax::{ObjectKind, same_name};
+use crate::syntax::{ObjectKind, ObjectName, same_name};
 
 /// An object's name and kind.
 #[derive(Clone, Debug)]
@@ -31,6 +31,12 @@ pub struct Entry {
     pub kind: ObjectKind,
     pub native: TableName,
     pub note: Option<String>,
+}
+
+impl ObjectName {
+    pub fn of(entry: &Entry) -> ObjectName {
+        ObjectName { schema: Some(entry.schema.clone()), name: entry.name.clone(), ..ObjectName::default() }
+    }
 }
 
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rowtide_db::catalog::{self, TableKind};
-use rowtide_db::{Connection, params};
+use rowtide_db::{Connection, Engine, params, quote};
 use rowtide_model::TableName;
 use rowtide_model::tsql::SqlType;
 
@@ -52,7 +52,13 @@ pub(super) fn list(db: &mut Connection) -> Result<Vec<Entry>> {
             _ => entries.push(entry),
         }
     }
+    let is_captures = |name: &TableName| {
+        rowtide_capture::View::ALL.iter().any(|view| view.sql_name(Engine::Sqlite) == quote(&name.table))
+    };
     for (native, kind) in catalog::list(db)? {
+        if kind == TableKind::View && is_captures(&native) {
+            continue;
+        }
         entries.push(tables.remove(&native).unwrap_or_else(|| Entry {
             id: id_of_name(&native.table),
             schema: "dbo".into(),

@@ -1,12 +1,13 @@
 //! `sp_describe_undeclared_parameters`, which ODBC asks before it binds a NULL.
 
-use rowtide_model::tsql::{Sink, SqlColumn, SqlType, SqlValue};
+use rowtide_model::tsql::{Sink, SqlType, SqlValue};
 
 use super::Frame;
 use crate::Session;
 use crate::bind::Binder;
 use crate::error::{Error, Result};
 use crate::syntax::{self, StatementKind};
+use crate::system::{self, Sizes};
 use crate::types::{self, Family, family};
 
 const MAX_PARAMETERS: usize = 2100;
@@ -49,32 +50,12 @@ impl Session {
             Ok(description(ordinal, name, sql_type.ok_or_else(unknown)?))
         };
         let rows = names.iter().zip(types).zip(1..).map(row).collect::<Result<_>>()?;
-        let column = |column: &str| {
-            column
-                .split_once(' ')
-                .and_then(|(name, sql_type)| Some(SqlColumn::new(name, syntax::parse_type(sql_type).ok()?)))
-        };
-        self.send_rows(&COLUMNS.split(", ").filter_map(column).collect::<Vec<_>>(), rows, sink)
+        self.send_rows(&system::columns(COLUMNS), rows, sink)
     }
 }
 
 fn description(ordinal: i32, name: &str, sql_type: SqlType) -> Vec<SqlValue> {
-    let unit = if types::is_national(sql_type) { 2 } else { 1 };
-    let size = sql_type.length().map_or(types::byte_size(sql_type) as i64, |_| {
-        types::limit(sql_type).map_or(-1, |limit| unit * limit as i64)
-    });
-    let digits = sql_type.second_digits().unwrap_or(0);
-    let fraction = digits + u8::from(digits > 0);
-    let (precision, scale) = types::digits(sql_type).unwrap_or(match (family(sql_type), sql_type) {
-        (_, SqlType::Real) => (24, 0),
-        (_, SqlType::Float) => (53, 0),
-        (_, SqlType::SmallDateTime) => (16, 0),
-        (Family::Date, _) => (10, 0),
-        (Family::Time, _) => (8 + fraction, digits),
-        (Family::DateTime, _) => (19 + fraction, digits),
-        (Family::Offset, _) => (26 + fraction, digits),
-        _ => (0, 0),
-    });
+    let Sizes { bytes: size, precision, scale, .. } = Sizes::of(sql_type);
     let system_id = types::system_type_id(sql_type);
     let wire_id = match family(sql_type) {
         Family::Integer => 38,

@@ -163,7 +163,8 @@ impl Session {
             Callee::Named(name) => self.call_procedure(name, &arguments, sink),
             Callee::Variable(_) => self.call_named(&text, &arguments, sink),
             Callee::Text(_) => self.run_text("", &text, &[], 0, sink),
-        }?;
+        }
+        .inspect_err(|_| self.note_failure(call))?;
         for Output { ordinal, value, .. } in outputs {
             if let ExprKind::Variable(slot) = call.arguments[usize::from(ordinal)].value.kind {
                 self.frame().values[slot] = value;
@@ -174,6 +175,16 @@ impl Session {
                 passed(&status.into(), SqlType::Int, self.frame().program.variables[slot].sql_type)?;
         }
         if self.frames.len() == 1 { Ok(sink.procedure_done(status, false)?) } else { Ok(()) }
+    }
+
+    /// A system procedure that fails also returns 1, which is what scripts test.
+    fn note_failure(&mut self, call: &Execute) {
+        if let (Some(slot), Callee::Named(name)) = (call.status, &call.callee)
+            && system::procedure(name).is_some()
+            && let Ok(one) = passed(&1.into(), SqlType::Int, self.frame().program.variables[slot].sql_type)
+        {
+            self.frame().values[slot] = one;
+        }
     }
 
     pub(super) fn call_named(

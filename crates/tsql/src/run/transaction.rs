@@ -275,9 +275,12 @@ impl Session {
 
     /// Closes the connections to other databases that hold nothing.
     pub(crate) fn close_idle_links(&mut self) {
-        let (current, temporaries) = (&self.database, &self.temporaries);
+        let (current, temporaries, locks) = (&self.database, &self.temporaries, &self.system.locks);
         self.links.retain(|link| {
-            link.database == *current || link.native != Native::None || temporaries.has_any_in(&link.database)
+            link.database == *current
+                || link.native != Native::None
+                || temporaries.has_any_in(&link.database)
+                || locks.has_any_in(&link.database)
         });
     }
 }

@@ -80,7 +80,7 @@ impl Session {
             Some(file) => {
                 std::fs::remove_file(&file).map_err(rowtide_db::Error::from)?;
                 // These need not exist.
-                ["db-wal", "db-shm", "db-rowtide-witness"]
+                ["db-wal", "db-shm", "db-rowtide-witness", "db-rowtide-version", "db-rowtide-locks"]
                     .into_iter()
                     .for_each(|extension| drop(std::fs::remove_file(file.with_extension(extension))));
             }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use rowtide_db::{Engine, quote};
 
+pub use self::native::qualified_index_name;
 pub use self::violation::with_key_named;
 use crate::backend::Intent;
 use crate::catalog::definition::TableDefinition;
@@ -133,7 +134,7 @@ impl Session {
             });
         }
         self.within(&table.database, |session| {
-            session.require(Right::Alter, &name_of(&table.entry))?;
+            session.require(Right::Alter, &ObjectName::of(&table.entry))?;
             session
                 .around(&SchemaChange { statement, text, table: Some(table) }, |session| work(session, table))
         })
@@ -203,7 +204,7 @@ impl Session {
     }
 
     /// PostgreSQL would cut a longer name short without a word.
-    fn check_name(&self, name: &str) -> Result<()> {
+    pub(crate) fn check_name(&self, name: &str) -> Result<()> {
         match self.engine() == Engine::Postgres && name.len() > POSTGRES_NAME_BYTES {
             true => Err(Error::unsupported(format_args!(
                 "a name of more than 63 bytes on PostgreSQL, such as {name}"
@@ -280,10 +281,6 @@ impl Session {
             Engine::Sqlite => catalog::sqlite::remove_note(self.link()?.connection(), &format!("{schema}.")),
         }
     }
-}
-
-fn name_of(entry: &Entry) -> ObjectName {
-    ObjectName { schema: Some(entry.schema.clone()), name: entry.name.clone(), ..ObjectName::default() }
 }
 
 fn cannot_drop(kind: &str, name: impl std::fmt::Display) -> Error {

@@ -2,7 +2,6 @@
 
 use rowtide_db::Engine;
 
-use super::name_of;
 use crate::Session;
 use crate::backend::Intent;
 use crate::bind::Binder;
@@ -23,7 +22,7 @@ impl Session {
         self.forget_catalog();
         let entry = match self.object(name)? {
             Some(Object::Module(entry)) if module.may_alter && entry.kind == kind => {
-                self.require(Right::Alter, &name_of(&entry))?;
+                self.require(Right::Alter, &ObjectName::of(&entry))?;
                 (*entry).clone()
             }
             Some(_) if module.may_alter => {
@@ -36,7 +35,7 @@ impl Session {
             _ => self.require(Right::Create(kind), name).and_then(|()| self.new_entry(kind, name))?,
         };
         let program = self.frame().program.clone();
-        Binder::new(self).check_module(&name_of(&entry), &program)?;
+        Binder::new(self).check_module(&ObjectName::of(&entry), &program)?;
         self.enter(Intent::Write)?;
         if self.engine() == Engine::Postgres && entry.note.is_none() {
             self.native(&stand_in(&entry))?;
@@ -53,7 +52,7 @@ impl Session {
             _ => return self.nothing_to_drop(kind, name, if_exists),
         };
         self.in_database_of(name, |session| {
-            session.require(Right::Alter, &name_of(&entry))?;
+            session.require(Right::Alter, &ObjectName::of(&entry))?;
             let db = session.enter(Intent::Write)?.connection();
             match db.engine() {
                 Engine::Postgres => {

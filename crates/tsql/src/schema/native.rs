@@ -297,7 +297,7 @@ fn index_sql(
     }
 }
 
-pub(super) fn qualified_index_name(table: &Table, name: &str) -> String {
+pub fn qualified_index_name(table: &Table, name: &str) -> String {
     let start: String = name.chars().take(12).collect();
     format!(
         "{start}${:x}",

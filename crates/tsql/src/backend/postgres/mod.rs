@@ -201,6 +201,8 @@ impl From<postgres::Error> for Error {
             "22007" | "22008" | "22009" => {
                 Error::new(242, format!("A date or time is out of range: {message}."))
             }
+            // A range that cleanup has passed since we checked it.
+            "22023" if message.starts_with("error 313") => Error::new(313, message).state(3),
             "22P02" | "22023" => Error::new(8114, format!("Error converting a value: {message}.")),
             "40001" => super::update_conflict(),
             "40P01" => {
