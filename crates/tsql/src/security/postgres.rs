@@ -203,6 +203,8 @@ fn object(session: &mut Session, name: &crate::syntax::ObjectName) -> Result<(En
 /// Writes `GRANT what TO principals`, or the `REVOKE` that undoes it.
 struct Grants {
     is_granted: bool,
+    /// As SQL.
+    principals: Vec<String>,
     ending: String,
     statements: Vec<String>,
 }
@@ -238,14 +240,14 @@ fn permission_sql(session: &mut Session, permission: &Permission) -> Result<Stri
         return Ok(String::new());
     }
     let principals =
-        permission.principals.iter().map(|name| role(session, name)).collect::<Result<Vec<_>>>()?.join(", ");
-    let is_granted = permission.verb == PermissionVerb::Grant;
+        permission.principals.iter().map(|name| role(session, name)).collect::<Result<Vec<_>>>()?;
+    let (list, is_granted) = (principals.join(", "), permission.verb == PermissionVerb::Grant);
     let ending = match (is_granted, permission.with_grant_option) {
-        (true, true) => format!("TO {principals} WITH GRANT OPTION"),
-        (true, false) => format!("TO {principals}"),
-        (false, _) => format!("FROM {principals} CASCADE"),
+        (true, true) => format!("TO {list} WITH GRANT OPTION"),
+        (true, false) => format!("TO {list}"),
+        (false, _) => format!("FROM {list} CASCADE"),
     };
-    let mut grants = Grants { is_granted, ending, statements: Vec::new() };
+    let mut grants = Grants { is_granted, principals, ending, statements: Vec::new() };
     for (right, columns) in &permission.rights {
         add_right(session, &mut grants, right, columns, &permission.on)?;
     }
@@ -286,6 +288,16 @@ fn add_right(
     Ok(())
 }
 
+/// Whether one of the principals holds the right on the whole table, which revoking a column would leave.
+fn is_on_table(db: &mut Connection, grants: &Grants, right: &str, entry: &Entry) -> Result<bool> {
+    let holders: Vec<Option<String>> = db.query(
+        "SELECT (SELECT rolname FROM pg_roles WHERE oid = grantee) FROM pg_class, aclexplode(relacl)
+         WHERE oid = $1 AND privilege_type = $2",
+        params![entry.id as u32, right],
+    )?;
+    Ok(holders.iter().any(|name| grants.principals.contains(&name.as_deref().map_or("PUBLIC".into(), quote))))
+}
+
 fn exact_columns(all: &[String], listed: &[String]) -> Result<Vec<String>> {
     let exact = |name: &String| {
         all.iter()
@@ -313,6 +325,12 @@ fn add_object_right(
     };
     if !session.look_up(may_pass_on)? {
         return Err(not_found("object", &entry.name));
+    }
+    if !grants.is_granted
+        && !columns.is_empty()
+        && session.look_up(|db| is_on_table(db, grants, right, entry))?
+    {
+        return Err(Error::unsupported("revoking one column of a permission on the whole table"));
     }
     grants.open_schema(&quote(&entry.native.schema));
     let list = if columns.is_empty() { String::new() } else { format!("({})", columns.join(", ")) };
