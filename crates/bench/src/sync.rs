@@ -138,7 +138,8 @@ fn latency(settings: &Settings, feed: &str) {
         let _sync = Background::start(mirror.command().args(["--enable", feed]));
         mirror.await_rows("SELECT count(*) > 0 FROM public.orders");
         // Each transaction inserts a row and updates an older one.
-        let script = UPDATE_ONE.replace("UPDATE", &format!("WITH new AS ({INSERT_ONE}) UPDATE"));
+        let insert = INSERT_ONE.trim_end_matches(';');
+        let script = UPDATE_ONE.replace("UPDATE", &format!("WITH new AS ({insert}) UPDATE"));
         pgbench(db, &script, &["-c", "4", "-R", "1000", "-t", &each.to_string()]);
         let written = commits(db);
         wait_until("the mirror has every row", || commits(&mirror.target).len() == written.len());
