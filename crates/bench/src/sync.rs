@@ -1,4 +1,4 @@
-//! `rowtide sync` from one PostgreSQL database to another of the same server.
+//! `rowtide sync` from one PostgreSQL database to another.
 
 use std::collections::HashMap;
 use std::process::Command;
@@ -27,12 +27,18 @@ const SUMMARY: &str = "SELECT count(*), sum(id), count(*) FILTER (WHERE status =
 struct Mirror<'a> {
     source: &'a Database,
     target: Database,
+    /// Another database of the target's server.
+    host: &'a Database,
     name: &'static str,
 }
 
 impl<'a> Mirror<'a> {
     fn new(source: &'a Database, name: &'static str) -> Mirror<'a> {
-        Mirror { source, target: source.sibling(name), name }
+        Mirror::on(source, source, name)
+    }
+
+    fn on(host: &'a Database, source: &'a Database, name: &'static str) -> Mirror<'a> {
+        Mirror { source, target: host.sibling(name), host, name }
     }
 
     fn command(&self) -> Command {
@@ -60,7 +66,7 @@ impl<'a> Mirror<'a> {
 
 impl Drop for Mirror<'_> {
     fn drop(&mut self) {
-        let _ = self.source.try_sql(&format!("DROP DATABASE {} WITH (FORCE)", self.name));
+        let _ = self.host.try_sql(&format!("DROP DATABASE {} WITH (FORCE)", self.name));
     }
 }
 
@@ -76,7 +82,7 @@ fn backlog(settings: &Settings, shape: &'static Shape, transactions: u64, rows_e
         backlog.write(db, &["orders".into()]);
         subscription.mark_end();
         let together = first.catch_up();
-        db.rowtide(&["capture", "--once"]).ok();
+        db.rowtide(&["job", "stop", "capture"]).ok();
         [second.catch_up(), together, subscription.drain()].map(|elapsed| backlog.changes() as f64 / elapsed)
     };
     let server = server();
@@ -97,13 +103,11 @@ fn create_orders(db: &Database, rows: u64) {
 }
 
 fn first_copy(settings: &Settings) {
-    let (db, rows) = (server(), settings.scaled(2_000_000));
+    let (db, host, rows) = (server(), server(), settings.scaled(2_000_000));
     create_orders(&db, rows);
     let [ours, piped] = settings.medians(|| {
-        let piped = copy_through_pipe(&Mirror::new(&db, "piped"));
-        // It is no part of the copy to read past the WAL of the other.
-        db.rowtide(&["capture", "--once"]).ok();
-        let ours = Mirror::new(&db, "copied").catch_up();
+        let piped = copy_through_pipe(&Mirror::on(&host, &db, "piped"));
+        let ours = Mirror::on(&host, &db, "copied").catch_up();
         db.rowtide(&["sync", "remove", "copied"]).ok();
         [ours, piped].map(|elapsed| rows as f64 / elapsed)
     });

@@ -163,7 +163,7 @@ impl Verifier<'_> {
 
     /// Lets a running sync catch up, so that few rows are in flight. Returns whether one is running.
     fn await_sync(&self, db: &mut Connection, sync: &Stored) -> Result<bool> {
-        let goal = run::present(db, sync, self.stop)?;
+        let goal = run::present(db, sync.definition.feed, self.stop)?;
         while Lease::is_held(db, &lease_name(&sync.name))? && !self.stop.is_requested() {
             let now = registry::get(db, &sync.name)?;
             if now.progress.has_reached(goal, sync.revision) {

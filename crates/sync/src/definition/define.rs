@@ -41,7 +41,7 @@ pub struct TableOutline {
 /// Stores the sync, or adds to it. Nothing is enabled or stored unless all of the request can be met.
 pub fn define(db: &mut Connection, request: &Request, stop: &Stop) -> Result<Job> {
     let mut draft = Draft::new(db, request)?;
-    if draft.feed == FeedKind::Cdc && rowtide_capture::is_installed(db)? && !draft.tables.is_empty() {
+    if draft.feed == FeedKind::Cdc && rowtide_capture::is_installed(db)? && request.names_columns() {
         // Rules must meet the columns under their present names.
         feed::open(draft.feed).present(db, stop).or_else(|error| draft.tolerate(error))?;
     }

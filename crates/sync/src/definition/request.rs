@@ -132,3 +132,11 @@ pub struct Request {
     #[serde(skip)]
     pub replace_source: bool,
 }
+
+impl Request {
+    pub(super) fn names_columns(&self) -> bool {
+        let lists = [&self.columns, &self.exclude_columns, &self.add_columns];
+        lists.iter().any(|list| !list.is_empty())
+            || !(self.mask.is_empty() && self.filter.is_empty() && self.rename_columns.is_empty())
+    }
+}

@@ -1,8 +1,8 @@
 //! From a table's changes in order to one outcome for each key, so that a target applies them as sets.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
+use foldhash::HashMap;
 use rowtide_db::Result;
 use rowtide_model::Operation;
 
@@ -76,7 +76,7 @@ impl Folding<'_> {
 
     /// `None` if the keys need more memory.
     fn stories(&self, changes: &Rows, memory: usize) -> Result<Option<Vec<Story>>> {
-        let mut stories = HashMap::<Box<[u8]>, Story>::new();
+        let mut stories = HashMap::<Box<[u8]>, Story>::default();
         let (mut key, mut used, mut place) = (Vec::new(), 0, 0);
         let mut fits = true;
         changes.for_each(|row| {

@@ -40,6 +40,14 @@ impl Courier {
         Ok(self.route.as_mut().expect("the route is back"))
     }
 
+    /// Fails if a delivery has, and waits for none.
+    pub fn poll(&mut self) -> Result<()> {
+        if self.delivery.as_ref().is_some_and(JoinHandle::is_finished) {
+            self.settle()?;
+        }
+        Ok(())
+    }
+
     /// If so, the session is ahead of the target, and must end.
     pub fn has_failed(&self) -> bool {
         self.has_failed

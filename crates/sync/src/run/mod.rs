@@ -1,6 +1,7 @@
 //! Running a sync: one process at a time, in sessions that each start from the target's checkpoint.
 
 mod courier;
+mod goal;
 mod keeper;
 mod loading;
 mod planning;
@@ -13,9 +14,10 @@ use std::time::{Duration, Instant};
 use rowtide_db::state::{Lease, binding, require_administrator};
 use rowtide_db::{Backoff, Connection, Error, ErrorKind, Location, Result, Stop};
 
+use self::goal::Goal;
+pub(crate) use self::goal::present;
 use self::keeper::Keeper;
 use self::session::Session;
-use crate::feed::{self, Position};
 use crate::mask::MaskKey;
 use crate::registry::{self, Stored};
 use crate::target::Address;
@@ -132,21 +134,23 @@ fn attend(job: &mut Job, until: Until, stop: &Stop) -> Result<()> {
             return Err(Error::invalid("it is paused").fix(format!("run `rowtide sync resume {}`", job.name)));
         }
         if until == Until::CaughtUp && goal.is_none() {
-            goal = Some(present(&mut db, &sync, stop)?);
+            goal = Some(Goal::set(&mut db, &sync, stop)?);
         }
         let waiting = if sync.is_paused {
             "is paused"
         } else if let Some(lease) = Lease::try_acquire(&mut db, &lease_name(&job.name))? {
             let keeper = Keeper::start(db, lease, &job.name);
-            let outcome =
-                Session::open(job, &sync.definition, &keeper, stop).and_then(|mut session| session.run(goal));
+            let outcome = Session::open(job, &sync.definition, &keeper, stop)
+                .and_then(|mut session| session.run(goal.as_mut()));
             let kept = keeper.finish();
             if outcome? {
                 return kept.map(drop);
             }
             db = kept?;
             continue;
-        } else if goal.is_some_and(|goal| sync.progress.has_reached(goal, sync.revision)) {
+        } else if let Some(goal) = goal.as_mut().map_or(Ok(None), Goal::position)?
+            && sync.progress.has_reached(goal, sync.revision)
+        {
             return Ok(());
         } else {
             "runs in another process; standing by"
@@ -157,18 +161,4 @@ fn attend(job: &mut Job, until: Until, stop: &Stop) -> Result<()> {
         stop.sleep(LOOK_EVERY);
     }
     Ok(())
-}
-
-/// The position to reach for all that has committed, or else for all that is captured.
-pub(crate) fn present(db: &mut Connection, sync: &Stored, stop: &Stop) -> Result<Position> {
-    let mut feed = feed::open(sync.definition.feed);
-    feed.present(db, stop)?.map_or_else(
-        || {
-            tracing::warn!(
-                "the capture job is stopped or scheduled, so the sync gets only what it has captured"
-            );
-            feed.head(db)
-        },
-        Ok,
-    )
 }

@@ -8,6 +8,7 @@ use rowtide_db::{Connection, Error, ErrorKind, Result, Stop, Value};
 
 use super::Job;
 use super::courier::Courier;
+use super::goal::Goal;
 use super::keeper::Keeper;
 use super::state::{self, Live, States, TableState};
 use crate::definition::{Definition, Mode};
@@ -19,6 +20,7 @@ use crate::status::{Phase, Progress, TableProgress};
 use crate::target::{Checkpoint, Claimant, Habits, Nature, Place, Step};
 
 const IDLE_WAIT: Duration = Duration::from_millis(200);
+const GOAL_WAIT: Duration = Duration::from_millis(10);
 /// A position that moves with no change for this sync is saved only this often.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
@@ -118,8 +120,10 @@ impl<'a> Session<'a> {
     }
 
     /// Returns whether the goal is reached. If not, the sync is paused, removed or asked to stop.
-    pub fn run(&mut self, goal: Option<Position>) -> Result<bool> {
+    pub fn run(&mut self, mut goal: Option<&mut Goal>) -> Result<bool> {
         while !self.stop.is_requested() && !self.keeper.has_failed() {
+            self.courier.poll()?;
+            let end = goal.as_deref_mut().map_or(Ok(None), Goal::position)?;
             if (self.stamp.is_none() || self.keeper.revision() > self.revision) && !self.plan()? {
                 break;
             }
@@ -132,22 +136,30 @@ impl<'a> Session<'a> {
                 Err(_) if !self.courier.has_failed() && self.is_stale().unwrap_or(false) => true,
                 outcome => outcome?,
             };
-            if self.stamp.is_none() || has_more && !self.has_reached(goal) {
-                continue;
-            }
-            self.courier.settle()?;
-            if self.has_reached(goal) {
+            if self.stamp.is_some() && self.has_reached(end) {
                 return self.close().and_then(|()| self.require_named_tables()).map(|()| true);
             }
-            if goal.is_some() && self.feed.present(&mut self.db, self.stop)?.is_none() && self.awaits_feed() {
-                return Err(Error::invalid(
-                    "its copy is made, but counts only once capture has caught up with it",
-                )
-                .fix("run `rowtide capture --once` or `rowtide job start`, and then the sync again"));
+            if self.stamp.is_some() && !has_more {
+                self.rest(goal.is_some())?;
             }
-            self.feed.wait(&mut self.db, IDLE_WAIT)?;
         }
         self.close().map(|()| false)
+    }
+
+    /// Waits for the feed. A single run has no job beside it, so it moves the feed on itself.
+    fn rest(&mut self, is_single_run: bool) -> Result<()> {
+        if is_single_run
+            && !self.loads().is_empty()
+            && self.feed.present(&mut self.db, self.stop)?.is_none()
+            && self.awaits_feed()
+        {
+            self.courier.settle()?;
+            return Err(Error::invalid(
+                "its copy is made, but counts only once capture has caught up with it",
+            )
+            .fix("run `rowtide capture --once` or `rowtide job start`, and then the sync again"));
+        }
+        self.feed.wait(&mut self.db, if is_single_run { GOAL_WAIT } else { IDLE_WAIT })
     }
 
     fn has_reached(&self, goal: Option<Position>) -> bool {
