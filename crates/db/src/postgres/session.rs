@@ -172,7 +172,11 @@ impl Session {
     pub fn canceller(&mut self) -> impl Fn() + Send + Sync + use<> {
         let (token, tls) = (self.client().cancel_token(), self.settings.tls.clone());
         // A cancel is only ever an attempt, and its caller goes on waiting for the statement.
-        move || drop(tls.client_config().map(|config| token.cancel_query(MakeRustlsConnect::new(config))))
+        move || {
+            let _ = tls.client_config().map(|config| token.cancel_query(MakeRustlsConnect::new(config)));
+            // The driver does not wait for the server, and a late cancel would hit the next statement.
+            std::thread::sleep(Duration::from_millis(25));
+        }
     }
 
     /// The settings that reach this very server again.

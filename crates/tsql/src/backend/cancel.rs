@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use super::lock;
 use crate::error::{Error, Result};
 
+const INTERRUPT_AGAIN: Duration = Duration::from_millis(100);
+
 /// Stops what the engine is running.
 pub type Interrupt = Arc<dyn Fn() + Send + Sync>;
 
@@ -27,10 +29,23 @@ struct State {
 impl Canceller {
     pub fn cancel(&self) {
         self.0.is_cancelled.store(true, Ordering::SeqCst);
-        if let Some(interrupt) = &*lock(&self.0.interrupt) {
-            interrupt();
+        if self.interrupt() {
+            // Both engines ignore an interrupt that comes just before their statement starts.
+            let canceller = self.clone();
+            let _ = std::thread::Builder::new().spawn(move || {
+                std::thread::sleep(INTERRUPT_AGAIN);
+                while canceller.interrupt() {
+                    std::thread::sleep(INTERRUPT_AGAIN);
+                }
+            });
         }
         self.0.woken.notify_all();
+    }
+
+    /// False if no cancelled statement is running.
+    fn interrupt(&self) -> bool {
+        let interrupt = lock(&self.0.interrupt);
+        interrupt.as_ref().filter(|_| self.check().is_err()).map(|interrupt| interrupt()).is_some()
     }
 
     /// Forgets a cancel, before the next request.

@@ -6,7 +6,7 @@ use rowtide_model::tsql::{Decimal, SqlType};
 
 use super::Binder;
 use super::call::{as_text, check_count};
-use super::condition::compare;
+use super::condition::{at_least, compare};
 use super::value::{apply, case, cast, coerce, invalid_operand};
 use crate::error::{Error, Result};
 use crate::syntax::{self, Call, Comparison};
@@ -166,11 +166,25 @@ impl Binder<'_> {
             _ => SqlType::BigInt,
         };
         let parameters = [if name == "ntile" { SqlType::Int } else { sql_type }, SqlType::Int, sql_type];
-        let args = args
+        let mut args: Vec<_> = args
             .into_iter()
             .zip(parameters)
             .map(|(arg, sql_type)| coerce(arg, sql_type))
             .collect::<Result<_>>()?;
+        match (name, &mut args[..]) {
+            ("ntile", [count]) => {
+                *count = at_least(1, count, 4116, "The function 'ntile' takes only a positive number.")?
+            }
+            ("lag" | "lead", [_, offset, ..]) => {
+                *offset = at_least(
+                    0,
+                    offset,
+                    8730,
+                    "Offset parameter for Lag and Lead functions cannot be a negative value.",
+                )?
+            }
+            _ => {}
+        }
         self.node(AggregateFunction::Window(name), call, args, sql_type)
     }
 

@@ -110,6 +110,17 @@ pub(super) fn compare(comparison: Comparison, left: Expr, right: Expr) -> Result
     Ok(Expr::condition(Op::Compare(comparison), comparable(vec![left, right])?))
 }
 
+/// An integer that fails with this error if it is less than `least`.
+pub(super) fn at_least(least: i64, value: &Expr, number: i64, message: &str) -> Result<Expr> {
+    let is_less = compare(Comparison::Less, value.clone(), Expr::int(least))?;
+    let check = apply(
+        "fail if",
+        vec![is_less, Expr::int(number), Expr::literal(message, types::NVARCHAR_MAX)],
+        SqlType::Int,
+    );
+    Ok(apply("+", vec![value.clone(), check], SqlType::Int))
+}
+
 /// Converts operands to one family, but no further, so that a column's index still serves.
 fn comparable(operands: Vec<Expr>) -> Result<Vec<Expr>> {
     let typed = || operands.iter().filter(|operand| !matches!(operand.op, Op::Null(_)));

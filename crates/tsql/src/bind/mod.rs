@@ -29,7 +29,7 @@ use crate::syntax::{self, Cte, ObjectName};
 use crate::tree::{Expr, Op};
 
 /// Views and common table expressions are expanded at each use, so a short text can mean a huge tree.
-const MAX_NODES: usize = 2_000_000;
+const MAX_NODES: usize = 1_000_000;
 const MAX_DEPTH: usize = 2048;
 const MAX_MODULE_DEPTH: usize = 32;
 

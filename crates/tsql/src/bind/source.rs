@@ -19,6 +19,9 @@ use crate::syntax::{
 use crate::tree::{Body, Expr, From, Query, Relation, Select};
 use crate::{system, types};
 
+/// What a source counts for in the limit on a statement's size.
+const SOURCE_NODES: usize = 100;
+
 /// A source before it has an id and an alias.
 pub(super) struct Found {
     relation: Relation,
@@ -88,6 +91,7 @@ impl Binder<'_> {
         is_lateral: bool,
         is_target: bool,
     ) -> Result<From> {
+        self.nodes += SOURCE_NODES;
         let hidden = if is_lateral { Vec::new() } else { std::mem::take(&mut self.scope().sources) };
         let found = self.find(source, is_target);
         self.scope().sources.extend(hidden);

@@ -23,7 +23,7 @@ impl Splitter {
         value.any(&|part| match &part.op {
             Op::Host(..) => part.varies,
             Op::Function(function) if part.varies && self.engine == Engine::Postgres => {
-                (function.postgres)(&part.args, part.ty).is_none()
+                function.on_postgres(&part.args, part.ty).is_none()
             }
             _ => false,
         })

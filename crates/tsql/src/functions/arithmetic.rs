@@ -3,7 +3,7 @@
 use rowtide_model::tsql::time::DAY_ZERO;
 use rowtide_model::tsql::{Decimal, SqlType, SqlValue};
 
-use super::{Builtin, Input, MAX_VALUE_BYTES, Takes, as_first, fit_on_postgres, sql};
+use super::{Builtin, Input, MAX_VALUE_BYTES, Takes, as_first, fit_on_postgres};
 use crate::error::{Error, Result};
 use crate::syntax::Operator::{self, *};
 use crate::tree::Expr;
@@ -13,13 +13,8 @@ const BOTH: &[Takes] = &[Takes::Any, Takes::Any];
 
 macro_rules! operator {
     ($operator:expr) => {
-        Builtin::new(
-            operator_name($operator),
-            BOTH,
-            as_first,
-            |input| apply($operator, input),
-            |args, result| postgres($operator, args, result),
-        )
+        Builtin::new(operator_name($operator), BOTH, as_first, |input| apply($operator, input))
+            .sql_by(|args, result| postgres($operator, args, result))
     };
 }
 
@@ -32,13 +27,12 @@ pub(super) const ALL: &[Builtin] = &[
     operator!(BitAnd),
     operator!(BitOr),
     operator!(BitXor),
-    Builtin::new("unary -", &[Takes::Any], as_first, negate, |_, result| {
-        Some(fit_on_postgres("(- {0})", result))
-    }),
-    Builtin::new("~", &[Takes::Any], as_first, invert, |_, result| match result {
-        SqlType::Bit => sql("(NOT {0})"),
-        SqlType::TinyInt => sql("(255 - {0})::int2"),
-        _ => sql("(~ {0})"),
+    Builtin::new("unary -", &[Takes::Any], as_first, negate)
+        .sql_by(|_, result| Some(fit_on_postgres("(- {0})", result))),
+    Builtin::new("~", &[Takes::Any], as_first, invert).sql_by(|_, result| match result {
+        SqlType::Bit => Some("(NOT {0})".into()),
+        SqlType::TinyInt => Some("(255 - {0})::int2".into()),
+        _ => Some("(~ {0})".into()),
     }),
 ];
 
@@ -138,7 +132,7 @@ fn postgres(operator: Operator, args: &[Expr], result: SqlType) -> Option<String
             let total = types::limit(args[0].ty).zip(types::limit(args[1].ty)).map(|(a, b)| a + b);
             return match types::limit(result) {
                 Some(limit) if total != Some(limit) => Some(format!("substr({{0}} || {{1}}, 1, {limit})")),
-                _ => sql("({0} || {1})"),
+                _ => Some("({0} || {1})".into()),
             };
         }
         (Family::Bit, _) => format!("({{0}}::int {symbol} {{1}}::int)"),

@@ -3,7 +3,7 @@
 use rowtide_db::Engine;
 use rowtide_model::tsql::{SqlType, SqlValue};
 
-use super::{Builtin, Input, Takes, as_first, int, literal_int, sql};
+use super::{Builtin, Input, Takes, as_first, int, literal_int};
 use crate::error::{Error, Result, UNSUPPORTED};
 use crate::print::postgres_type;
 use crate::tree::Expr;
@@ -12,40 +12,25 @@ use crate::types::{self, Family, family, is_national, limit};
 const VALUE_AND_STYLE: &[Takes] = &[Takes::Any, Takes::Int];
 
 pub(super) const ALL: &[Builtin] = &[
-    Builtin::new("to type", VALUE_AND_STYLE, as_first, convert, postgres),
-    Builtin::new("to type or null", VALUE_AND_STYLE, as_first, try_convert, |args, to| {
-        let cast = Engine::Postgres.text(&postgres(args, to)?.replace("{0}", "$1"));
-        Some(format!("pg_temp.tsql_try({cast}, {{0}}, NULL::{})", postgres_type(to)))
-    }),
-    Builtin::new(
-        "to column",
-        &[Takes::Any],
-        as_first,
-        |input| types::assign(input.values[0].clone(), input.types[0], input.result),
-        assign_on_postgres,
-    ),
-    Builtin::new("trim zeros", &[Takes::Any], as_first, trim_zeros, |_, _| sql(r"rtrim({0}, '\x00'::bytea)")),
+    Builtin::new("to type", VALUE_AND_STYLE, as_first, convert).sql_by(postgres),
+    Builtin::new("to type or null", VALUE_AND_STYLE, as_first, try_convert).sql_by(try_on_postgres),
+    Builtin::new("to column", &[Takes::Any], as_first, assign).sql_by(assign_on_postgres),
+    Builtin::new("trim zeros", &[Takes::Any], as_first, trim_zeros).sql(r"rtrim({0}, '\x00'::bytea)"),
     // A value that compares with a `binary(n)` column, byte by byte, as it would if both were padded.
-    Builtin::new("pad zeros", &[Takes::Any, Takes::Int], as_first, pad_zeros, super::absent),
-    Builtin::new("fail if", &[Takes::Any, Takes::Int, Takes::Text], int, fail_if, |_, _| {
-        sql("pg_temp.tsql_fail_if({0}, {1}, {2})")
-    })
-    .taking_nulls(),
-    Builtin::new("datalength", &[Takes::Any], super::text::count_type, data_length, |args, result| {
-        let length = match family(args[0].ty) {
-            Family::Text if is_national(args[0].ty) => {
-                r"2 * length(regexp_replace({0}, '[\U00010000-\U0010FFFF]', '..', 'g'))".into()
-            }
-            Family::Text | Family::Binary => "length({0})".into(),
-            Family::Exact => return None,
-            _ => format!("CASE WHEN {{0}} IS NOT NULL THEN {} END", types::byte_size(args[0].ty)),
-        };
-        Some(format!("({length})::{}", postgres_type(result)))
-    }),
+    Builtin::new("pad zeros", &[Takes::Any, Takes::Int], as_first, pad_zeros),
+    Builtin::new("fail if", &[Takes::Any, Takes::Int, Takes::Text], int, fail_if)
+        .sql("pg_temp.tsql_fail_if({0}, {1}, {2})")
+        .taking_nulls(),
+    Builtin::new("datalength", &[Takes::Any], super::text::count_type, data_length)
+        .sql_by(data_length_on_postgres),
 ];
 
 fn convert(input: &Input) -> Result<SqlValue> {
     types::convert(input.values[0].clone(), input.types[0], input.result, input.optional_int(1))
+}
+
+fn assign(input: &Input) -> Result<SqlValue> {
+    types::assign(input.values[0].clone(), input.types[0], input.result)
 }
 
 fn try_convert(input: &Input) -> Result<SqlValue> {
@@ -96,8 +81,8 @@ pub fn fit_on_postgres(value: &str, to: SqlType) -> String {
     match to {
         // There is no one-byte integer, but this overflows an int2 for just the right values.
         SqlType::TinyInt => format!("(({value}::int2 - 128::int2) * 256::int2 / 256 + 128)::int2"),
-        SqlType::Money => format!("(({value} * 10000)::int8 * 0.0001)"),
-        SqlType::SmallMoney => format!("(({value} * 10000)::int4 * 0.0001)"),
+        SqlType::Money => format!("(({value}::numeric * 10000)::int8 * 0.0001)"),
+        SqlType::SmallMoney => format!("(({value}::numeric * 10000)::int4 * 0.0001)"),
         SqlType::Decimal { precision, scale } => format!("{value}::numeric({precision},{scale})"),
         SqlType::DateTime => format!("pg_temp.tsql_datetime({value})"),
         SqlType::SmallDateTime => format!("pg_temp.tsql_smalldatetime(pg_temp.tsql_datetime({value}))"),
@@ -157,7 +142,7 @@ fn postgres(args: &[Expr], to: SqlType) -> Option<String> {
     Some(if to == SqlType::Bit { format!("({value} <> 0)") } else { fit_on_postgres(&value, to) })
 }
 
-fn to_text(from: SqlType, to: SqlType, style: Option<i64>) -> Option<String> {
+pub(super) fn to_text(from: SqlType, to: SqlType, style: Option<i64>) -> Option<String> {
     let whole = |text: &str| match limit(to) {
         Some(limit) if limit < 42 => {
             let has_star = family(from) == Family::Integer && from != SqlType::BigInt && !is_national(to);
@@ -288,4 +273,21 @@ fn assign_on_postgres(args: &[Expr], to: SqlType) -> Option<String> {
         }
         _ => converted,
     })
+}
+
+fn try_on_postgres(args: &[Expr], to: SqlType) -> Option<String> {
+    let cast = Engine::Postgres.text(&postgres(args, to)?.replace("{0}", "$1"));
+    Some(format!("pg_temp.tsql_try({cast}, {{0}}, NULL::{})", postgres_type(to)))
+}
+
+fn data_length_on_postgres(args: &[Expr], result: SqlType) -> Option<String> {
+    let length = match family(args[0].ty) {
+        Family::Text if is_national(args[0].ty) => {
+            r"2 * length(regexp_replace({0}, '[\U00010000-\U0010FFFF]', '..', 'g'))".into()
+        }
+        Family::Text | Family::Binary => "length({0})".into(),
+        Family::Exact => return None,
+        _ => format!("CASE WHEN {{0}} IS NOT NULL THEN {} END", types::byte_size(args[0].ty)),
+    };
+    Some(format!("({length})::{}", postgres_type(result)))
 }

@@ -5,7 +5,7 @@ use rowtide_model::tsql::{DateTimeOffset, SqlType, SqlValue};
 
 use super::Takes::{self, Any, BigInt, DatePart, Int, Moment};
 use super::date_part::{Part, local, utc};
-use super::{Builtin, Input, absent, fit_on_postgres, int, literal_int, sql, text_of_offset};
+use super::{Builtin, Input, fit_on_postgres, int, literal_int, text_of_offset};
 use crate::error::{Error, Result};
 use crate::tree::Expr;
 use crate::types::{self, Family, family};
@@ -18,13 +18,8 @@ const INVALID_OFFSET: &str = "The timezone provided to builtin function is inval
 
 macro_rules! part_of {
     ($name:literal, $part:expr) => {
-        Builtin::new(
-            $name,
-            &[PRECISE],
-            int,
-            |input| Ok($part.of(input.moment(0), 7).into()),
-            |args, _| Some($part.of_on_postgres(args[0].ty, 0)),
-        )
+        Builtin::new($name, &[PRECISE], int, |input| Ok($part.of(input.moment(0), 7).into()))
+            .sql_by(|args, _| Some($part.of_on_postgres(args[0].ty, 0)))
     };
 }
 
@@ -33,113 +28,35 @@ pub(super) const ALL: &[Builtin] = &[
     part_of!("year", Part::Year),
     part_of!("month", Part::Month),
     part_of!("day", Part::Day),
-    Builtin::new(
-        "datepart",
-        &[DatePart, PRECISE],
-        int,
-        |input| Ok(part(input).of(input.moment(1), input.int(2)).into()),
-        |args, _| Some(literal_part(args)?.of_on_postgres(args[1].ty, 1)),
-    ),
-    Builtin::new(
-        "datename",
-        &[DatePart, PRECISE],
-        |_| types::text_type(true, Some(30)),
-        name,
-        |args, _| {
-            Some(match literal_part(args)? {
-                Part::Month => format!("to_char({}, 'FMMonth')", local(args[1].ty, 1)),
-                Part::Weekday => format!("to_char({}, 'FMDay')", local(args[1].ty, 1)),
-                Part::Offset => return None,
-                part => format!("{}::text", part.of_on_postgres(args[1].ty, 1)),
-            })
-        },
-    ),
-    Builtin::new(
-        "datetrunc",
-        &[DatePart, LOCAL],
-        |args| args[1].ty,
-        |input| moved(input, 1, part(input).start(input.moment(1), input.int(2))),
-        |args, result| {
-            let (part, moment) = (literal_part(args)?, local(args[1].ty, 1));
-            let start = match part {
-                Part::Week => format!(
-                    "({moment}::date + 1 - {})::timestamp",
-                    Part::Weekday.of_on_postgres(args[1].ty, 1)
-                ),
-                Part::IsoWeek => format!("date_trunc('week', {moment})"),
-                Part::DayOfYear => format!("date_trunc('day', {moment})"),
-                _ => format!("date_trunc('{}', {moment})", part.name()),
-            };
-            Some(moved_on_postgres(&start, 1, result))
-        },
-    ),
-    Builtin::new(
-        "dateadd",
-        &[DatePart, BigInt, Moment(SqlType::DateTime)],
-        |args| args[2].ty,
-        |input| moved(input, 2, part(input).add(input.int(1), input.moment(2).local)),
-        |args, result| {
-            Some(moved_on_postgres(
-                &literal_part(args)?.add_on_postgres("{1}", &local(result, 2))?,
-                2,
-                result,
-            ))
-        },
-    ),
-    Builtin::new("datediff", &[DatePart, PRECISE, PRECISE], int, difference, difference_on_postgres),
-    Builtin::new(
-        "datediff_big",
-        &[DatePart, PRECISE, PRECISE],
-        |_| SqlType::BigInt,
-        difference,
-        difference_on_postgres,
-    ),
-    Builtin::new(
-        "eomonth",
-        &[LOCAL, Int],
-        |_| SqlType::Date,
-        end_of_month,
-        |args, _| {
-            let months = if args.len() > 1 { "{1}" } else { "0" };
-            Some(format!(
-                "(date_trunc('month', {}) + ({months} + 1) * interval '1 month' - interval '1 day')::date",
-                local(args[0].ty, 0)
-            ))
-        },
-    )
-    .arguments(1, 2),
-    Builtin::new(
-        "datefromparts",
-        &[Int; 3],
-        |_| SqlType::Date,
-        from_parts,
-        |_, _| sql("pg_temp.tsql_date({0}, {1}, {2})"),
-    ),
-    Builtin::new("smalldatetimefromparts", &[Int; 5], |_| SqlType::SmallDateTime, from_parts, absent),
-    Builtin::new("datetimefromparts", &[Int; 7], |_| SqlType::DateTime, from_parts, absent),
-    Builtin::new(
-        "datetime2fromparts",
-        &[Int; 8],
-        |args| SqlType::DateTime2(last_as_digits(args)),
-        from_parts,
-        absent,
-    ),
-    Builtin::new("timefromparts", &[Int; 5], |args| SqlType::Time(last_as_digits(args)), from_parts, absent),
+    Builtin::new("datepart", &[DatePart, PRECISE], int, number)
+        .sql_by(|args, _| Some(literal_part(args)?.of_on_postgres(args[1].ty, 1))),
+    Builtin::new("datename", &[DatePart, PRECISE], |_| types::text_type(true, Some(30)), name)
+        .sql_by(name_on_postgres),
+    Builtin::new("datetrunc", &[DatePart, LOCAL], |args| args[1].ty, start).sql_by(start_on_postgres),
+    Builtin::new("dateadd", &[DatePart, BigInt, Moment(SqlType::DateTime)], |args| args[2].ty, add)
+        .sql_by(add_on_postgres),
+    Builtin::new("datediff", &[DatePart, PRECISE, PRECISE], int, difference).sql_by(difference_on_postgres),
+    Builtin::new("datediff_big", &[DatePart, PRECISE, PRECISE], |_| SqlType::BigInt, difference)
+        .sql_by(difference_on_postgres),
+    Builtin::new("eomonth", &[LOCAL, Int], |_| SqlType::Date, end_of_month)
+        .sql_by(end_of_month_on_postgres)
+        .arguments(1, 2),
+    Builtin::new("datefromparts", &[Int; 3], |_| SqlType::Date, from_parts)
+        .sql("pg_temp.tsql_date({0}, {1}, {2})"),
+    Builtin::new("smalldatetimefromparts", &[Int; 5], |_| SqlType::SmallDateTime, from_parts),
+    Builtin::new("datetimefromparts", &[Int; 7], |_| SqlType::DateTime, from_parts),
+    Builtin::new("datetime2fromparts", &[Int; 8], |args| SqlType::DateTime2(digits(args)), from_parts),
+    Builtin::new("timefromparts", &[Int; 5], |args| SqlType::Time(digits(args)), from_parts),
     Builtin::new(
         "datetimeoffsetfromparts",
         &[Int; 10],
-        |args| SqlType::DateTimeOffset(last_as_digits(args)),
+        |args| SqlType::DateTimeOffset(digits(args)),
         from_parts,
-        absent,
     ),
-    Builtin::new("todatetimeoffset", &[LOCAL, Any], offset_type, at_offset, |args, _| {
-        Some(text_of_offset(&local(args[0].ty, 0), &offset_on_postgres(&args[1])))
-    }),
-    Builtin::new("switchoffset", &[PRECISE, Any], offset_type, switch_offset, |args, _| {
-        let offset = offset_on_postgres(&args[1]);
-        Some(text_of_offset(&format!("{} + {offset}::interval", utc(args[0].ty, 0)), &offset))
-    }),
-    Builtin::new("isdate", &[Takes::Text], int, is_date, absent).taking_nulls(),
+    Builtin::new("todatetimeoffset", &[LOCAL, Any], offset_type, at_offset).sql_by(at_offset_on_postgres),
+    Builtin::new("switchoffset", &[PRECISE, Any], offset_type, switch_offset)
+        .sql_by(switch_offset_on_postgres),
+    Builtin::new("isdate", &[Takes::Text], int, is_date).taking_nulls(),
 ];
 
 fn part(input: &Input) -> Part {
@@ -150,6 +67,10 @@ fn literal_part(args: &[Expr]) -> Option<Part> {
     literal_int(args.first()).map(Part::numbered)
 }
 
+fn number(input: &Input) -> Result<SqlValue> {
+    Ok(part(input).of(input.moment(1), input.int(2)).into())
+}
+
 fn name(input: &Input) -> Result<SqlValue> {
     let moment = input.moment(1);
     Ok(match part(input) {
@@ -158,6 +79,39 @@ fn name(input: &Input) -> Result<SqlValue> {
         Part::Offset => moment.to_string().rsplit(' ').next().into(),
         part => part.of(moment, input.int(2)).to_string().into(),
     })
+}
+
+fn name_on_postgres(args: &[Expr], _: SqlType) -> Option<String> {
+    Some(match literal_part(args)? {
+        Part::Month => format!("to_char({}, 'FMMonth')", local(args[1].ty, 1)),
+        Part::Weekday => format!("to_char({}, 'FMDay')", local(args[1].ty, 1)),
+        Part::Offset => return None,
+        part => format!("{}::text", part.of_on_postgres(args[1].ty, 1)),
+    })
+}
+
+fn start(input: &Input) -> Result<SqlValue> {
+    moved(input, 1, part(input).start(input.moment(1), input.int(2)))
+}
+
+fn start_on_postgres(args: &[Expr], result: SqlType) -> Option<String> {
+    let (part, moment) = (literal_part(args)?, local(args[1].ty, 1));
+    let weekday = Part::Weekday.of_on_postgres(args[1].ty, 1);
+    let start = match part {
+        Part::Week => format!("pg_temp.tsql_in_range({moment}::date + 1 - {weekday})"),
+        Part::IsoWeek => format!("date_trunc('week', {moment})"),
+        Part::DayOfYear => format!("date_trunc('day', {moment})"),
+        _ => format!("date_trunc('{}', {moment})", part.name()),
+    };
+    Some(moved_on_postgres(&start, 1, result))
+}
+
+fn add(input: &Input) -> Result<SqlValue> {
+    moved(input, 2, part(input).add(input.int(1), input.moment(2).local))
+}
+
+fn add_on_postgres(args: &[Expr], result: SqlType) -> Option<String> {
+    Some(moved_on_postgres(&literal_part(args)?.add_on_postgres("{1}", &local(result, 2))?, 2, result))
 }
 
 /// The argument at `index` with another local time.
@@ -201,8 +155,14 @@ fn end_of_month(input: &Input) -> Result<SqlValue> {
     moved(input, 0, Part::Month.add(input.int(1), input.moment(0).local).map(|moment| moment.last_of_month()))
 }
 
+fn end_of_month_on_postgres(args: &[Expr], _: SqlType) -> Option<String> {
+    let (moment, months) = (local(args[0].ty, 0), if args.len() > 1 { "{1}" } else { "0" });
+    let next_month = format!("date_trunc('month', {moment}) + ({months} + 1) * interval '1 month'");
+    Some(format!("pg_temp.tsql_in_range({next_month} - interval '1 day')::date"))
+}
+
 /// The digits of a second, which the last argument gives.
-fn last_as_digits(args: &[Expr]) -> u8 {
+fn digits(args: &[Expr]) -> u8 {
     literal_int(args.last()).unwrap_or(7).clamp(0, 7) as u8
 }
 
@@ -245,8 +205,8 @@ fn offset_type(args: &[Expr]) -> SqlType {
 }
 
 fn offset(input: &Input) -> Result<i16> {
-    let minutes = match input.optional_int(1) {
-        Some(minutes) => i16::try_from(minutes).ok().filter(|minutes| minutes.unsigned_abs() <= 14 * 60),
+    let minutes = match types::number(&input.values[1]) {
+        Some(minutes) => (minutes.abs() <= 14.0 * 60.0).then_some(minutes as i16),
         None => types::parse_offset(input.text(1)),
     };
     minutes.ok_or_else(|| Error::new(9812, INVALID_OFFSET))
@@ -266,6 +226,16 @@ fn offset_on_postgres(offset: &Expr) -> String {
 
 fn at_offset(input: &Input) -> Result<SqlValue> {
     Ok(DateTimeOffset { local: input.moment(0).local, offset_minutes: offset(input)? }.into())
+}
+
+fn at_offset_on_postgres(args: &[Expr], _: SqlType) -> Option<String> {
+    Some(text_of_offset(&local(args[0].ty, 0), &offset_on_postgres(&args[1])))
+}
+
+fn switch_offset_on_postgres(args: &[Expr], _: SqlType) -> Option<String> {
+    let offset = offset_on_postgres(&args[1]);
+    let moved = format!("pg_temp.tsql_in_range({} + {offset}::interval)", utc(args[0].ty, 0));
+    Some(text_of_offset(&moved, &offset))
 }
 
 fn switch_offset(input: &Input) -> Result<SqlValue> {

@@ -4,20 +4,18 @@ use jiff::civil::DateTime;
 use rowtide_model::tsql::{Decimal, SqlValue};
 
 use super::Takes::{Any, Float, Int, Text};
-use super::{Builtin, Input, absent};
+use super::{Builtin, Input};
 use crate::error::{Error, Result};
 use crate::run::format_message;
 use crate::types::{self, Family, NVARCHAR_MAX, family, text_type};
 
 pub(super) const ALL: &[Builtin] = &[
-    Builtin::new("format", &[Any, Text, Text], |_| text_type(true, Some(4000)), format, absent)
-        .arguments(2, 3),
-    Builtin::new("str", &[Float, Int, Int], |_| text_type(false, Some(8000)), right_aligned, absent)
-        .arguments(1, 3),
-    Builtin::new("formatmessage", &[Any], |_| text_type(true, Some(2048)), message, absent)
+    Builtin::new("format", &[Any, Text, Text], |_| text_type(true, Some(4000)), format).arguments(2, 3),
+    Builtin::new("str", &[Float, Int, Int], |_| text_type(false, Some(8000)), right_aligned).arguments(1, 3),
+    Builtin::new("formatmessage", &[Any], |_| text_type(true, Some(2048)), message)
         .arguments(1, 21)
         .taking_nulls(),
-    Builtin::new("string_escape", &[Text, Text], |_| NVARCHAR_MAX, escape, absent),
+    Builtin::new("string_escape", &[Text, Text], |_| NVARCHAR_MAX, escape),
 ];
 
 /// .NET's fields of a date, and `strftime`'s for them.

@@ -7,24 +7,20 @@ use ring::digest;
 use rowtide_model::tsql::{Guid, SqlType, SqlValue};
 
 use super::Takes::{Any, NewId, Text};
-use super::{Builtin, Input, absent, int, sql};
+use super::{Builtin, Input, int};
 use crate::error::{ENGINE, Error, Result};
 use crate::tree::Expr;
 use crate::types;
 
 pub(super) const ALL: &[Builtin] = &[
-    Builtin::new("newid", &[], guid, |_| Ok(random_id()?.into()), |_, _| sql("gen_random_uuid()")).volatile(),
-    Builtin::new("newsequentialid", &[], guid, sequential_id, absent).volatile(),
+    Builtin::new("newid", &[], guid, |_| Ok(random_id()?.into())).sql("gen_random_uuid()").volatile(),
+    Builtin::new("newsequentialid", &[], guid, sequential_id).volatile(),
     // The usual way to give each row a random number.
-    Builtin::new(
-        "checksum",
-        &[NewId],
-        int,
-        |_| Ok(fastrand::i32(-i32::MAX..).into()),
-        |_, _| sql("(floor(random() * 4294967295) - 2147483647)::int"),
-    )
-    .volatile(),
-    Builtin::new("hashbytes", &[Text, Any], |_| types::binary_type(Some(8000)), hash, hash_on_postgres),
+    Builtin::new("checksum", &[NewId], int, |_| Ok(fastrand::i32(-i32::MAX..).into()))
+        .sql("(floor(random() * 4294967295) - 2147483647)::int")
+        .volatile(),
+    Builtin::new("hashbytes", &[Text, Any], |_| types::binary_type(Some(8000)), hash)
+        .sql_by(hash_on_postgres),
 ];
 
 fn guid(_: &[Expr]) -> SqlType {

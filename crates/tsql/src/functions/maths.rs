@@ -5,74 +5,61 @@ use std::cmp::Ordering;
 use rowtide_model::tsql::{Decimal, SqlType, SqlValue};
 
 use super::Takes::{Alike, Any, Float, Int, Number};
-use super::{Builtin, Input, absent, as_first, fit_on_postgres, sql};
+use super::{Builtin, Input, as_first, fit_on_postgres};
 use crate::error::{Error, Result};
 use crate::tree::Expr;
 use crate::types::{self, Family, family};
 
+const UNDEFINED: &str = "An invalid floating point operation occurred.";
+
 macro_rules! of_float {
-    ($name:literal, $function:expr, $postgres:literal) => {
-        Builtin::new(
-            $name,
-            &[Float],
-            float,
-            |input| defined($function(input.float(0))),
-            |_, _| sql($postgres),
-        )
+    ($name:literal, $function:expr) => {
+        Builtin::new($name, &[Float], float, |input| defined($function(input.float(0))))
     };
 }
 
 pub(super) const ALL: &[Builtin] = &[
-    Builtin::new("abs", &[Number], widened, absolute, |_, result| Some(fit_on_postgres("abs({0} + 0)", result))),
-    Builtin::new("sign", &[Number], widened, |input| Ok((input.float(0).partial_cmp(&0.0).map_or(0, |order| order as i64)).into()), |args, result| {
-        Some(fit_on_postgres(&format!("sign({})", exact_or_float(args)), result))
-    }),
-    Builtin::new("ceiling", &[Number], whole, |input| to_whole(input, 1), |args, result| {
-        Some(fit_on_postgres(&format!("ceil({})", exact_or_float(args)), result))
-    }),
-    Builtin::new("floor", &[Number], whole, |input| to_whole(input, -1), |args, result| {
-        Some(fit_on_postgres(&format!("floor({})", exact_or_float(args)), result))
-    }),
-    Builtin::new("round", &[Number, Int, Int], widened, round, |args, result| {
-        let value = if family(result) == Family::Float { "pg_temp.tsql_exact({0}::float8)" } else { "{0}::numeric" };
-        let rounded = match args.len() {
-            2 => format!("round({value}, {{1}})"),
-            _ => format!("(CASE WHEN {{2}} = 0 THEN round({value}, {{1}}) WHEN {{2}} <> 0 THEN trunc({value}, {{1}}) END)"),
-        };
-        Some(fit_on_postgres(&rounded, result))
-    })
-    .arguments(2, 3),
-    Builtin::new("power", &[Number, Float], power_type, |input| defined(input.float(0).powf(input.float(1))), |_, result| {
-        Some(fit_on_postgres(
-            match family(result) {
-                Family::Integer => "trunc(power({0}::float8, {1}))",
-                Family::Exact => "pg_temp.tsql_exact(power({0}::float8, {1}))",
-                _ => "power({0}::float8, {1})",
-            },
-            result,
-        ))
-    }),
-    Builtin::new("log", &[Float, Float], float, logarithm, |args, _| sql(if args.len() == 1 { "ln({0})" } else { "(ln({0}) / ln({1}))" }))
+    Builtin::new("abs", &[Number], widened, absolute)
+        .sql_by(|_, result| Some(fit_on_postgres("abs({0} + 0)", result))),
+    Builtin::new("sign", &[Number], widened, sign).sql_by(|_, result| exactly_on_postgres("sign", result)),
+    Builtin::new("ceiling", &[Number], whole, |input| to_whole(input, 1))
+        .sql_by(|_, result| exactly_on_postgres("ceil", result)),
+    Builtin::new("floor", &[Number], whole, |input| to_whole(input, -1))
+        .sql_by(|_, result| exactly_on_postgres("floor", result)),
+    Builtin::new("round", &[Number, Int, Int], widened, round).sql_by(round_on_postgres).arguments(2, 3),
+    Builtin::new("power", &[Number, Float], power_type, |input| defined(input.float(0).powf(input.float(1))))
+        .sql_by(power_on_postgres),
+    Builtin::new("log", &[Float, Float], float, logarithm)
+        .sql_by(|args, _| Some(if args.len() == 1 { "ln({0})" } else { "(ln({0}) / ln({1}))" }.into()))
         .arguments(1, 2),
-    of_float!("log10", |x: f64| if x > 0.0 { x.log10() } else { f64::NAN }, "log({0})"),
-    of_float!("sqrt", f64::sqrt, "sqrt({0})"),
-    of_float!("square", |x: f64| x * x, "power({0}, 2)"),
-    of_float!("exp", f64::exp, "exp({0})"),
-    of_float!("sin", f64::sin, "sin({0})"),
-    of_float!("cos", f64::cos, "cos({0})"),
-    of_float!("tan", f64::tan, "tan({0})"),
-    of_float!("asin", f64::asin, "asin(pg_temp.tsql_within({0}, 1, 3623, 'An invalid floating point operation occurred.'))"),
-    of_float!("acos", f64::acos, "acos(pg_temp.tsql_within({0}, 1, 3623, 'An invalid floating point operation occurred.'))"),
-    of_float!("atan", f64::atan, "atan({0})"),
-    Builtin::new("atn2", &[Float, Float], float, |input| defined(input.float(0).atan2(input.float(1))), |_, _| sql("atan2({0}, {1})")),
-    Builtin::new("random fraction", &[], float, |_| Ok(fastrand::f64().into()), |_, _| sql("random()")).volatile(),
-    of_float!("cot", |x: f64| if x == 0.0 { f64::NAN } else { 1.0 / x.tan() }, "(1 / tan({0}))"),
-    Builtin::new("degrees", &[Number], angle_type, |input| defined(input.float(0).to_degrees()), absent),
-    Builtin::new("radians", &[Number], angle_type, |input| defined(input.float(0).to_radians()), absent),
-    Builtin::new("greatest", &[Alike], as_first, |input| extreme(input, Ordering::Greater), |args, _| extreme_on_postgres("greatest", args)).arguments(1, 254).taking_nulls(),
-    Builtin::new("least", &[Alike], as_first, |input| extreme(input, Ordering::Less), |args, _| extreme_on_postgres("least", args)).arguments(1, 254).taking_nulls(),
-    Builtin::new("isnumeric", &[Any], super::int, is_numeric, absent).taking_nulls(),
-    Builtin::new("pi", &[], float, |_| Ok(std::f64::consts::PI.into()), |_, _| sql("pi()")),
+    of_float!("log10", |x: f64| if x > 0.0 { x.log10() } else { f64::NAN }).sql("log({0})"),
+    of_float!("sqrt", f64::sqrt).sql("sqrt({0})"),
+    of_float!("square", |x: f64| x * x).sql("power({0}, 2)"),
+    of_float!("exp", f64::exp).sql("exp({0})"),
+    of_float!("sin", f64::sin).sql("sin({0})"),
+    of_float!("cos", f64::cos).sql("cos({0})"),
+    of_float!("tan", f64::tan).sql("tan({0})"),
+    of_float!("cot", |x: f64| if x == 0.0 { f64::NAN } else { 1.0 / x.tan() }).sql("(1 / tan({0}))"),
+    of_float!("asin", f64::asin).sql_by(|_, _| of_ratio_on_postgres("asin")),
+    of_float!("acos", f64::acos).sql_by(|_, _| of_ratio_on_postgres("acos")),
+    of_float!("atan", f64::atan).sql("atan({0})"),
+    Builtin::new("atn2", &[Float, Float], float, |input| defined(input.float(0).atan2(input.float(1))))
+        .sql("atan2({0}, {1})"),
+    Builtin::new("degrees", &[Number], angle_type, |input| defined(input.float(0).to_degrees()))
+        .sql_by(|_, result| (result == SqlType::Float).then(|| "degrees({0}::float8)".into())),
+    Builtin::new("radians", &[Number], angle_type, |input| defined(input.float(0).to_radians()))
+        .sql_by(|_, result| (result == SqlType::Float).then(|| "radians({0}::float8)".into())),
+    Builtin::new("pi", &[], float, |_| Ok(std::f64::consts::PI.into())),
+    Builtin::new("random fraction", &[], float, |_| Ok(fastrand::f64().into())).sql("random()").volatile(),
+    Builtin::new("greatest", &[Alike], as_first, |input| extreme(input, Ordering::Greater))
+        .sql_by(|args, _| extreme_on_postgres("greatest", args))
+        .arguments(1, 254)
+        .taking_nulls(),
+    Builtin::new("least", &[Alike], as_first, |input| extreme(input, Ordering::Less))
+        .sql_by(|args, _| extreme_on_postgres("least", args))
+        .arguments(1, 254)
+        .taking_nulls(),
+    Builtin::new("isnumeric", &[Any], super::int, is_numeric).taking_nulls(),
 ];
 
 fn float(_: &[Expr]) -> SqlType {
@@ -103,16 +90,38 @@ fn power_type(args: &[Expr]) -> SqlType {
 }
 
 /// PostgreSQL would take a `bigint` for a float.
-fn exact_or_float(args: &[Expr]) -> &'static str {
-    if family(args[0].ty) == Family::Float { "{0}" } else { "{0}::numeric" }
+fn exactly_on_postgres(function: &str, result: SqlType) -> Option<String> {
+    let cast = if family(result) == Family::Float { "" } else { "::numeric" };
+    Some(fit_on_postgres(&format!("{function}({{0}}{cast})"), result))
+}
+
+fn round_on_postgres(args: &[Expr], result: SqlType) -> Option<String> {
+    let value =
+        if family(result) == Family::Float { "pg_temp.tsql_exact({0}::float8)" } else { "{0}::numeric" };
+    let [rounded, cut] = ["round", "trunc"].map(|function| format!("{function}({value}, {{1}})"));
+    let either = format!("(CASE WHEN {{2}} = 0 THEN {rounded} WHEN {{2}} <> 0 THEN {cut} END)");
+    Some(fit_on_postgres(if args.len() == 2 { &rounded } else { &either }, result))
+}
+
+fn power_on_postgres(_: &[Expr], result: SqlType) -> Option<String> {
+    let power = match family(result) {
+        Family::Integer => "trunc(power({0}::float8, {1}))",
+        Family::Exact => "pg_temp.tsql_exact(power({0}::float8, {1}))",
+        _ => "power({0}::float8, {1})",
+    };
+    Some(fit_on_postgres(power, result))
+}
+
+fn of_ratio_on_postgres(function: &str) -> Option<String> {
+    Some(format!("{function}(pg_temp.tsql_within({{0}}, 1, 3623, '{UNDEFINED}'))"))
+}
+
+fn sign(input: &Input) -> Result<SqlValue> {
+    Ok(input.float(0).partial_cmp(&0.0).map_or(0, |order| order as i64).into())
 }
 
 fn defined(number: f64) -> Result<SqlValue> {
-    if number.is_nan() {
-        Err(Error::new(3623, "An invalid floating point operation occurred."))
-    } else {
-        Ok(number.into())
-    }
+    if number.is_nan() { Err(Error::new(3623, UNDEFINED)) } else { Ok(number.into()) }
 }
 
 fn logarithm(input: &Input) -> Result<SqlValue> {
@@ -182,7 +191,7 @@ fn extreme(input: &Input, wanted: Ordering) -> Result<SqlValue> {
 /// For the types that PostgreSQL orders as SQL Server does.
 fn extreme_on_postgres(name: &str, args: &[Expr]) -> Option<String> {
     let differs = matches!(family(args[0].ty), Family::Text | Family::Binary | Family::Offset | Family::Guid);
-    (!differs).then(|| super::text::call(name, args))
+    (!differs).then(|| super::text_postgres::call(name, args))
 }
 
 fn is_numeric(input: &Input) -> Result<SqlValue> {

@@ -14,6 +14,7 @@ mod pattern;
 pub mod session;
 pub mod tables;
 mod text;
+mod text_postgres;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -23,7 +24,6 @@ use rowtide_model::tsql::{DateTimeOffset, Decimal, SqlType, SqlValue};
 pub use self::arithmetic::{decimal_result, operator_name};
 pub use self::conversion::{fit_on_postgres, text_of_offset};
 pub use self::date_part::Part;
-#[allow(unused_imports)]
 pub use self::pattern::like;
 pub use self::pattern::like_as_regex;
 use crate::error::Result;
@@ -52,7 +52,15 @@ pub enum Takes {
     DatePart,
 }
 
-type Postgres = fn(&[Expr], SqlType) -> Option<String>;
+/// Makes a function's SQL from its arguments and its result type, if there is any for those.
+type Template = fn(&[Expr], SqlType) -> Option<String>;
+
+/// SQL with holes `{0}`, `{1}`, … for the arguments.
+enum Postgres {
+    Absent,
+    Fixed(&'static str),
+    Made(Template),
+}
 
 pub struct Builtin {
     /// In lower case. T-SQL cannot call one whose name has a space or starts with a symbol.
@@ -63,8 +71,7 @@ pub struct Builtin {
     pub most: usize,
     pub returns: fn(&[Expr]) -> SqlType,
     evaluate: fn(&Input) -> Result<SqlValue>,
-    /// SQL with holes `{0}`, `{1}`, … for the arguments, or `None` if there is none for their types.
-    pub postgres: Postgres,
+    postgres: Postgres,
     /// It is NULL if any argument is.
     is_strict: bool,
     pub is_volatile: bool,
@@ -76,7 +83,6 @@ impl Builtin {
         takes: &'static [Takes],
         returns: fn(&[Expr]) -> SqlType,
         evaluate: fn(&Input) -> Result<SqlValue>,
-        postgres: Postgres,
     ) -> Builtin {
         let count = takes.len();
         Builtin {
@@ -86,10 +92,18 @@ impl Builtin {
             most: count,
             returns,
             evaluate,
-            postgres,
+            postgres: Postgres::Absent,
             is_strict: true,
             is_volatile: false,
         }
+    }
+
+    const fn sql(self, template: &'static str) -> Builtin {
+        Builtin { postgres: Postgres::Fixed(template), ..self }
+    }
+
+    const fn sql_by(self, template: Template) -> Builtin {
+        Builtin { postgres: Postgres::Made(template), ..self }
     }
 
     const fn arguments(self, least: usize, most: usize) -> Builtin {
@@ -102,6 +116,15 @@ impl Builtin {
 
     const fn volatile(self) -> Builtin {
         Builtin { is_volatile: true, ..self }
+    }
+
+    /// `None` if PostgreSQL cannot compute it for these arguments.
+    pub fn on_postgres(&self, args: &[Expr], result: SqlType) -> Option<String> {
+        match self.postgres {
+            Postgres::Absent => None,
+            Postgres::Fixed(template) => Some(template.into()),
+            Postgres::Made(template) => template(args, result),
+        }
     }
 
     /// The result always fits its type.
@@ -147,14 +170,6 @@ impl Input<'_> {
         types::moment(&self.values[index])
             .unwrap_or(DateTimeOffset { local: Default::default(), offset_minutes: 0 })
     }
-}
-
-fn sql(template: &str) -> Option<String> {
-    Some(template.into())
-}
-
-fn absent(_: &[Expr], _: SqlType) -> Option<String> {
-    None
 }
 
 fn as_first(args: &[Expr]) -> SqlType {

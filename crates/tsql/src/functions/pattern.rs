@@ -6,53 +6,23 @@ use rowtide_db::sqlite::compare_blind;
 use rowtide_model::tsql::{SqlType, SqlValue};
 
 use super::Takes::Text;
-use super::text::{count_type, fold, fold_on_postgres};
-use super::{Builtin, Input, absent};
+use super::text::{count_type, fold};
+use super::text_postgres::folded;
+use super::{Builtin, Input};
 use crate::error::{Error, Result};
 use crate::tree::{Expr, Op};
 use crate::types::{self, Collation, NVARCHAR_MAX};
 
 pub(super) const ALL: &[Builtin] = &[
-    Builtin::new(
-        "is like",
-        &[Text, Text, Text],
-        |_| SqlType::Bit,
-        is_like,
-        |args, _| {
-            let collation = Collation::of(args);
-            let (value, pattern) = (fold_on_postgres("{0}", collation), fold_on_postgres("{1}", collation));
-            let pads = !args.iter().any(|arg| types::is_national(arg.ty));
-            match args[1..].iter().any(|arg| arg.varies) {
-                true => (args.len() == 2).then(|| format!("pg_temp.tsql_like({value}, {pattern}, {pads})")),
-                false => Some(format!("({value} ~ {{{}}})", args.len())),
-            }
-        },
-    ),
+    Builtin::new("is like", &[Text, Text, Text], |_| SqlType::Bit, is_like).sql_by(like_on_postgres),
     Builtin::new(
         "like regex",
         &[Text, Text, Text],
         |_| NVARCHAR_MAX,
         |input| Ok(Pattern::of(input)?.regex().into()),
-        absent,
     ),
-    Builtin::new(
-        "patindex",
-        &[Text, Text],
-        |args| count_type(&args[1..]),
-        pattern_index,
-        |args, result| {
-            let (SqlValue::Text(pattern), collation) = (args[0].as_literal()?, Collation::of(args)) else {
-                return None;
-            };
-            let rest = pattern.trim_start_matches('%');
-            let regex =
-                Pattern::new(if rest.is_empty() { pattern } else { rest }, None, collation, true).regex();
-            let before = if rest.len() < pattern.len() { ".*?" } else { "" };
-            let text = fold_on_postgres("{1}", collation);
-            let found = format!("length(substring({text} FROM '^({before})(?={})')) + 1", &regex[1..]);
-            Some(format!("coalesce({found}, 0 * length({{1}}))::{}", crate::print::postgres_type(result)))
-        },
-    ),
+    Builtin::new("patindex", &[Text, Text], |args| count_type(&args[1..]), pattern_index)
+        .sql_by(pattern_index_on_postgres),
 ];
 
 /// PostgreSQL's `LIKE` has no `[…]`, so a pattern that does not vary is sent as a regular expression.
@@ -212,4 +182,25 @@ fn pattern_index(input: &Input) -> Result<SqlValue> {
     let start =
         (0..=last_start).find(|start| pattern.matches_folded(&pattern.pieces[runs..], &text[*start..]));
     Ok(start.map_or(0, |start| start as i64 + 1).into())
+}
+
+fn like_on_postgres(args: &[Expr], _: SqlType) -> Option<String> {
+    let [value, pattern] = ["{0}", "{1}"].map(|hole| folded(hole, Collation::of(args)));
+    let pads = !args.iter().any(|arg| types::is_national(arg.ty));
+    match args[1..].iter().any(|arg| arg.varies) {
+        true => (args.len() == 2).then(|| format!("pg_temp.tsql_like({value}, {pattern}, {pads})")),
+        false => Some(format!("({value} ~ {{{}}})", args.len())),
+    }
+}
+
+fn pattern_index_on_postgres(args: &[Expr], result: SqlType) -> Option<String> {
+    let (SqlValue::Text(pattern), collation) = (args[0].as_literal()?, Collation::of(args)) else {
+        return None;
+    };
+    let rest = pattern.trim_start_matches('%');
+    let regex = Pattern::new(if rest.is_empty() { pattern } else { rest }, None, collation, true).regex();
+    let before = if rest.len() < pattern.len() { ".*?" } else { "" };
+    let text = folded("{1}", collation);
+    let found = format!("length(substring({text} FROM '^({before})(?={})')) + 1", &regex[1..]);
+    Some(super::fit_on_postgres(&format!("coalesce({found}, 0 * length({{1}}))"), result))
 }

@@ -3,82 +3,60 @@
 use rowtide_model::tsql::{Length, SqlType, SqlValue};
 
 use super::Takes::{BigInt, Int, Text, TextOrBinary};
-use super::{Builtin, Input, MAX_VALUE_BYTES, absent, int, literal_int, sql};
+use super::{Builtin, Input, MAX_VALUE_BYTES, int, literal_int, text_postgres as postgres};
 use crate::error::{Error, Result};
 use crate::tree::Expr;
-use crate::types::{self, Collation, limit, varying};
+use crate::types::{self, Collation, limit, text_type, varying};
 
 pub(super) const ALL: &[Builtin] = &[
-    Builtin::new("len", &[TextOrBinary], count_type, length, |args, result| {
-        let trimmed = if types::is_text(args[0].ty) { "rtrim({0}, ' ')" } else { "rtrim({0}, ' '::bytea)" };
-        Some(super::fit_on_postgres(&format!("length({trimmed})"), result))
-    }),
-    Builtin::new("substring", &[TextOrBinary, BigInt, BigInt], |args| cut_type(args, 2), substring, |_, _| sql("substr({0}, {1}::int, {2}::int)")),
-    Builtin::new("left", &[Text, BigInt], |args| cut_type(args, 1), |input| Ok(slice(input.text(0), 0, count(input, 1)?).into()), |_, _| {
-        sql("substr({0}, 1, {1}::int)")
-    }),
-    Builtin::new("right", &[Text, BigInt], |args| cut_type(args, 1), right, |_, _| sql("reverse(substr(reverse({0}), 1, {1}::int))")),
-    Builtin::new("upper", &[Text], same_length, |input| Ok(input.text(0).chars().map(upper).collect::<String>().into()), |_, _| {
-        // SQL Server maps one character to one, so ß stays.
-        sql(r#"translate(upper(translate({0}, 'ß', U&'\FDD0') COLLATE "und-x-icu"), U&'\FDD0', 'ß')"#)
-    }),
-    Builtin::new("lower", &[Text], same_length, |input| Ok(folded(input.text(0), Collation::Blind).iter().collect::<String>().into()), |_, _| {
-        Some(fold_on_postgres("{0}", Collation::Blind))
-    }),
-    Builtin::new("ltrim", &[Text, Text], same_length, |input| trim(input, true, false), |args, _| trim_on_postgres("ltrim", args)).arguments(1, 2),
-    Builtin::new("rtrim", &[Text, Text], same_length, |input| trim(input, false, true), |args, _| trim_on_postgres("rtrim", args)).arguments(1, 2),
-    Builtin::new("trim", &[Text, Text], same_length, |input| trim(input, true, true), |args, _| trim_on_postgres("btrim", args)).arguments(1, 2),
-    Builtin::new("reverse", &[Text], same_length, |input| Ok(input.text(0).chars().rev().collect::<String>().into()), |_, _| sql("reverse({0})")),
-    Builtin::new("replicate", &[Text, BigInt], replicated_type, |input| replicate(input.text(0), input.int(1), input.result), |_, result| {
-        Some(cut("(CASE WHEN {1} >= 0 THEN repeat({0}, {1}::int) END)", result))
-    }),
-    Builtin::new("space", &[Int], |_| types::text_type(false, Some(8000)), |input| replicate(" ", input.int(0), input.result), |_, _| {
-        sql("(CASE WHEN {0} >= 0 THEN repeat(' ', least({0}, 8000)) END)")
-    }),
-    Builtin::new("charindex", &[Text, Text, BigInt], |args| count_type(&args[1..]), index_of, |args, result| {
-        let [wanted, text] = ["{0}", "{1}"].map(|hole| fold_on_postgres(hole, Collation::of(args)));
-        let start = if args.len() > 2 { "{2}::int" } else { "1" };
-        Some(super::fit_on_postgres(&format!("pg_temp.tsql_charindex({wanted}, {text}, {start})"), result))
-    })
-    .arguments(2, 3),
-    Builtin::new("replace", &[Text, Text, Text], longest_type, replace, |args, result| {
-        let folds = Collation::of(args) == Collation::Blind;
-        Some(cut(if folds { "pg_temp.tsql_replace({0}, {1}, {2})" } else { "replace({0}, {1}, {2})" }, result))
-    }),
-    Builtin::new("stuff", &[Text, BigInt, BigInt, Text], |args| joined_type([&args[0], &args[3]], 0), stuff, |_, result| {
-        let stuffed = "overlay({0} PLACING coalesce({3}, '') FROM {1}::int FOR least({2}, length({0}))::int)";
-        Some(cut(&format!("(CASE WHEN {{1}} BETWEEN 1 AND length({{0}}) AND {{2}} >= 0 THEN {stuffed} END)"), result))
-    })
-    .taking_nulls(),
-    Builtin::new("translate", &[Text, Text, Text], longest_type, translate, absent),
-    Builtin::new("concat", &[Text], |args| joined_type(args, 0), |input| join(input.values, ""), |args, result| Some(cut(&call("concat", args), result)))
+    Builtin::new("len", &[TextOrBinary], count_type, length).sql_by(postgres::length),
+    Builtin::new("substring", &[TextOrBinary, BigInt, BigInt], cut_type, substring)
+        .sql_by(postgres::substring),
+    Builtin::new("left", &[Text, BigInt], cut_type, left).sql_by(postgres::left),
+    Builtin::new("right", &[Text, BigInt], cut_type, right).sql_by(postgres::right),
+    Builtin::new("upper", &[Text], same_length, upper).sql(postgres::UPPER),
+    Builtin::new("lower", &[Text], same_length, lower).sql_by(postgres::lower),
+    Builtin::new("ltrim", &[Text, Text], same_length, |input| trim(input, true, false))
+        .sql_by(|args, _| postgres::trim("ltrim", args))
+        .arguments(1, 2),
+    Builtin::new("rtrim", &[Text, Text], same_length, |input| trim(input, false, true))
+        .sql_by(|args, _| postgres::trim("rtrim", args))
+        .arguments(1, 2),
+    Builtin::new("trim", &[Text, Text], same_length, |input| trim(input, true, true))
+        .sql_by(|args, _| postgres::trim("btrim", args))
+        .arguments(1, 2),
+    Builtin::new("reverse", &[Text], same_length, reverse).sql("reverse({0})"),
+    Builtin::new("replicate", &[Text, BigInt], replicated_type, replicate).sql_by(postgres::replicate),
+    Builtin::new("space", &[Int], |_| text_type(false, Some(8000)), space)
+        .sql("(CASE WHEN {0} >= 0 THEN repeat(' ', least({0}, 8000)) END)"),
+    Builtin::new("charindex", &[Text, Text, BigInt], |args| count_type(&args[1..]), index_of)
+        .sql_by(postgres::index_of)
+        .arguments(2, 3),
+    Builtin::new("replace", &[Text, Text, Text], longest_type, replace).sql_by(postgres::replace),
+    Builtin::new("stuff", &[Text, BigInt, BigInt, Text], |args| joined_type([&args[0], &args[3]], 0), stuff)
+        .sql_by(postgres::stuff)
+        .taking_nulls(),
+    Builtin::new("translate", &[Text, Text, Text], longest_type, translate),
+    Builtin::new("concat", &[Text], |args| joined_type(args, 0), |input| join(input.values, ""))
+        .sql_by(postgres::concat)
         .arguments(2, 254)
         .taking_nulls(),
-    Builtin::new("concat_ws", &[Text], |args| joined_type(args, args.len() - 3), |input| join(&input.values[1..], input.text(0)), |args, result| {
-        Some(cut(&call("concat_ws", args).replace("{0}", "coalesce({0}, '')"), result))
-    })
-    .arguments(3, 254)
-    .taking_nulls(),
-    Builtin::new("ascii", &[Text], int, |input| Ok(input.text(0).chars().next().map(|first| i32::from(types::code_page_byte(first).unwrap_or(b'?'))).into()), |_, _| {
-        sql("get_byte(convert_to(nullif(left({0}, 1), ''), 'WIN1252'), 0)")
-    }),
-    Builtin::new("unicode", &[Text], int, |input| Ok(input.text(0).chars().next().map(|first| first as i32).into()), |_, _| sql("ascii(nullif({0}, ''))")),
-    Builtin::new("char", &[Int], |_| SqlType::Char(1), |input| Ok(u8::try_from(input.int(0)).ok().map(|byte| types::code_page_character(byte).to_string()).into()), |_, _| {
-        sql(r"(CASE WHEN {0} BETWEEN 0 AND 255 THEN convert_from(set_byte('\x00', 0, {0}), 'WIN1252') END)")
-    }),
-    Builtin::new("nchar", &[Int], |_| types::text_type(true, Some(2)), |input| Ok(u32::try_from(input.int(0)).ok().and_then(char::from_u32).map(String::from).into()), |_, _| {
-        sql("(CASE WHEN {0} BETWEEN 0 AND 1114111 THEN chr({0}) END)")
-    }),
-    Builtin::new("quotename", &[Text, Text], |_| types::text_type(true, Some(258)), quote_name, |args, _| {
-        let mark = args.get(1).map_or(Some(&SqlValue::Null), Expr::as_literal)?;
-        let (open, close) = quote_marks(if let SqlValue::Text(mark) = mark { mark } else { "" })?;
-        let [open, close] = [open, close].map(|mark| format!("chr({})", mark as u32));
-        Some(format!("(CASE WHEN length({{0}}) <= 128 THEN {open} || replace({{0}}, {close}, {close} || {close}) || {close} END)"))
-    })
-    .arguments(1, 2),
-    Builtin::new("parsename", &[Text, Int], |_| SqlType::SYSNAME, name_part, absent),
+    Builtin::new("concat_ws", &[Text], |args| joined_type(args, args.len() - 3), join_with_first)
+        .sql_by(postgres::concat_with_first)
+        .arguments(3, 254)
+        .taking_nulls(),
+    Builtin::new("ascii", &[Text], int, first_byte).sql_by(postgres::first_byte),
+    Builtin::new("unicode", &[Text], int, first_code_point).sql("ascii(nullif({0}, ''))"),
+    Builtin::new("char", &[Int], |_| SqlType::Char(1), of_byte)
+        .sql(r"(CASE WHEN {0} BETWEEN 0 AND 255 THEN convert_from(set_byte('\x00', 0, {0}), 'WIN1252') END)"),
+    Builtin::new("nchar", &[Int], |_| text_type(true, Some(2)), of_code_point)
+        .sql("(CASE WHEN {0} BETWEEN 0 AND 1114111 THEN chr({0}) END)"),
+    Builtin::new("quotename", &[Text, Text], |_| text_type(true, Some(258)), quote_name)
+        .sql_by(postgres::quote_name)
+        .arguments(1, 2),
+    Builtin::new("parsename", &[Text, Int], |_| SqlType::SYSNAME, name_part),
     // What STRING_SPLIT reads on SQLite.
-    Builtin::new("split parts", &[Text, Text], |_| types::NVARCHAR_MAX, parts_as_json, absent).taking_nulls(),
+    Builtin::new("split parts", &[Text, Text], |_| types::NVARCHAR_MAX, parts_as_json).taking_nulls(),
 ];
 
 pub(super) fn count_type(args: &[Expr]) -> SqlType {
@@ -89,8 +67,9 @@ fn same_length(args: &[Expr]) -> SqlType {
     varying(args[0].ty, limit(args[0].ty))
 }
 
-fn cut_type(args: &[Expr], count: usize) -> SqlType {
-    let count = literal_int(args.get(count)).and_then(|count| usize::try_from(count).ok());
+/// The last argument is how much is kept.
+fn cut_type(args: &[Expr]) -> SqlType {
+    let count = literal_int(args.last()).and_then(|count| usize::try_from(count).ok());
     varying(args[0].ty, limit(args[0].ty).map(|limit| limit.min(count.unwrap_or(limit))))
 }
 
@@ -110,17 +89,6 @@ fn joined_type<'a>(parts: impl IntoIterator<Item = &'a Expr>, more: usize) -> Sq
     varying(parts.iter().copied().reduce(types::higher).unwrap_or(parts[0]), total)
 }
 
-fn cut(text: &str, result: SqlType) -> String {
-    limit(result).map_or(text.into(), |limit| format!("left({text}, {limit})"))
-}
-
-pub(super) fn call(function: &str, args: &[Expr]) -> String {
-    format!(
-        "{function}({})",
-        (0..args.len()).map(|index| format!("{{{index}}}")).collect::<Vec<_>>().join(", ")
-    )
-}
-
 /// The character in lower case, if the collation ignores case.
 pub(super) fn fold(character: char, collation: Collation) -> char {
     if collation == Collation::Blind {
@@ -130,21 +98,25 @@ pub(super) fn fold(character: char, collation: Collation) -> char {
     }
 }
 
-pub(super) fn fold_on_postgres(text: &str, collation: Collation) -> String {
-    // ICU gives İ two characters, and Σ another form at the end of a word.
-    match collation {
-        Collation::Blind => format!("lower(translate({text}, 'İΣ', 'iσ') COLLATE \"und-x-icu\")"),
-        _ => text.into(),
-    }
-}
-
 fn folded(text: &str, collation: Collation) -> Vec<char> {
     text.chars().map(|character| fold(character, collation)).collect()
 }
 
-fn upper(character: char) -> char {
-    let mut upper = character.to_uppercase();
-    if upper.len() == 1 { upper.next().unwrap_or(character) } else { character }
+/// SQL Server maps one character to one, so ß stays.
+fn upper(input: &Input) -> Result<SqlValue> {
+    let upper = |character: char| {
+        let mut upper = character.to_uppercase();
+        if upper.len() == 1 { upper.next().unwrap_or(character) } else { character }
+    };
+    Ok(input.text(0).chars().map(upper).collect::<String>().into())
+}
+
+fn lower(input: &Input) -> Result<SqlValue> {
+    Ok(String::from_iter(folded(input.text(0), Collation::Blind)).into())
+}
+
+fn reverse(input: &Input) -> Result<SqlValue> {
+    Ok(input.text(0).chars().rev().collect::<String>().into())
 }
 
 fn slice(text: &str, skipped: usize, count: usize) -> String {
@@ -175,6 +147,10 @@ fn substring(input: &Input) -> Result<SqlValue> {
     })
 }
 
+fn left(input: &Input) -> Result<SqlValue> {
+    Ok(slice(input.text(0), 0, count(input, 1)?).into())
+}
+
 fn right(input: &Input) -> Result<SqlValue> {
     Ok(slice(input.text(0), input.text(0).chars().count().saturating_sub(count(input, 1)?), usize::MAX)
         .into())
@@ -187,16 +163,15 @@ fn trim(input: &Input, start: bool, end: bool) -> Result<SqlValue> {
     Ok(if end { text.trim_end_matches(is_unwanted) } else { text }.into())
 }
 
-fn trim_on_postgres(function: &str, args: &[Expr]) -> Option<String> {
-    let unwanted = match (args.len(), Collation::of(args)) {
-        (1, _) => "' '",
-        (_, Collation::Blind) => r#"lower({1} COLLATE "und-x-icu") || upper({1} COLLATE "und-x-icu")"#,
-        _ => "{1}",
-    };
-    Some(format!("{function}({{0}}, {unwanted})"))
+fn replicate(input: &Input) -> Result<SqlValue> {
+    repeated(input.text(0), input.int(1), input.result)
 }
 
-fn replicate(text: &str, times: i64, result: SqlType) -> Result<SqlValue> {
+fn space(input: &Input) -> Result<SqlValue> {
+    repeated(" ", input.int(0), input.result)
+}
+
+fn repeated(text: &str, times: i64, result: SqlType) -> Result<SqlValue> {
     let Ok(times) = usize::try_from(times) else { return Ok(SqlValue::Null) };
     let times = times.min(limit(result).unwrap_or(usize::MAX));
     if text.len().saturating_mul(times) > MAX_VALUE_BYTES {
@@ -261,6 +236,10 @@ fn translate(input: &Input) -> Result<SqlValue> {
     Ok(input.text(0).chars().map(mapped).collect::<String>().into())
 }
 
+fn join_with_first(input: &Input) -> Result<SqlValue> {
+    join(&input.values[1..], input.text(0))
+}
+
 fn join(values: &[SqlValue], separator: &str) -> Result<SqlValue> {
     let parts: Vec<_> = values
         .iter()
@@ -272,7 +251,7 @@ fn join(values: &[SqlValue], separator: &str) -> Result<SqlValue> {
     }
 }
 
-fn quote_marks(mark: &str) -> Option<(char, char)> {
+pub(super) fn quote_marks(mark: &str) -> Option<(char, char)> {
     let mark = mark.chars().next().unwrap_or('[');
     let pairs = [('[', ']'), ('(', ')'), ('<', '>'), ('{', '}'), ('\'', '\''), ('"', '"'), ('`', '`')];
     pairs.into_iter().find(|(open, close)| mark == *open || mark == *close)
@@ -299,4 +278,21 @@ fn parts_as_json(input: &Input) -> Result<SqlValue> {
     }
     let parts = serde_json::Value::from_iter(input.text(0).split(input.text(1)));
     Ok((!input.values[0].is_null()).then(|| parts.to_string()).into())
+}
+
+fn first_byte(input: &Input) -> Result<SqlValue> {
+    let byte = |first| i32::from(types::code_page_byte(first).unwrap_or(b'?'));
+    Ok(input.text(0).chars().next().map(byte).into())
+}
+
+fn first_code_point(input: &Input) -> Result<SqlValue> {
+    Ok(input.text(0).chars().next().map(|first| first as i32).into())
+}
+
+fn of_byte(input: &Input) -> Result<SqlValue> {
+    Ok(u8::try_from(input.int(0)).ok().map(types::code_page_character).map(String::from).into())
+}
+
+fn of_code_point(input: &Input) -> Result<SqlValue> {
+    Ok(u32::try_from(input.int(0)).ok().and_then(char::from_u32).map(String::from).into())
 }

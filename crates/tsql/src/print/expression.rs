@@ -194,7 +194,7 @@ impl Printer {
                 self.list(&call.args, |printer, arg| Ok(format!(", {}", printer.value(arg)?)))?.concat();
             return Ok(format!("{name}('{signature}'{args})"));
         }
-        let Some(template) = (function.postgres)(&call.args, call.ty) else {
+        let Some(template) = function.on_postgres(&call.args, call.ty) else {
             let what = match function.name.starts_with("to ") {
                 true => format!("this conversion from {} to {}", types[0].name(), call.ty.name()),
                 false => format!("this use of {}", function.name.trim_start_matches("is ").to_uppercase()),

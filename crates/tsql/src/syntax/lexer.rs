@@ -7,6 +7,8 @@ use crate::error::{Error, Result};
 use crate::types;
 
 const MAX_NAME_CHARACTERS: usize = 128;
+/// Bounds the memory that a batch takes once it is parsed.
+const MAX_TOKENS: usize = 1_000_000;
 
 /// Longer symbols come first, so that the first match is the right one.
 const SYMBOLS: [&str; 35] = [
@@ -44,6 +46,9 @@ pub fn tokenize(text: &str) -> Result<Vec<Token<'_>>> {
         lexer.skip_blanks()?;
         let (offset, at) = (lexer.offset, lexer.at);
         let kind = lexer.token().map_err(|error| error.at(at))?;
+        if tokens.len() == MAX_TOKENS {
+            return Err(Error::too_complex().at(at));
+        }
         let is_last = kind == Kind::End;
         tokens.push(Token { kind, text: &text[offset..lexer.offset], offset, at });
         if is_last {

@@ -15,7 +15,7 @@ const TICKS_PER_DAY: i64 = 300 * 86_400;
 
 /// The byte of a character in `varchar`'s code page, Windows-1252.
 pub fn code_page_byte(character: char) -> Option<u8> {
-    if character.is_ascii() {
+    if character.is_ascii() || ('\u{a0}'..='\u{ff}').contains(&character) {
         return Some(character as u8);
     }
     let mut buffer = [0; 4];

@@ -8,7 +8,7 @@
 //! It runs once as written, and once with each operand in braces read from a column, which is what
 //! makes the engine compute it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rowtide_testkit::{Database, on_both_engines};
 
@@ -16,16 +16,29 @@ use crate::harness::{Client, Transcript, server, with_stack};
 
 on_both_engines!(every_file_gives_its_results);
 
-fn every_file_gives_its_results(database: &Database) {
-    let server = server(database);
+/// Each file's name, as that of a database, and its cases.
+fn files() -> Vec<(String, Vec<Case>)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/language/corpus");
-    let mut failures = Vec::new();
-    for entry in std::fs::read_dir(folder).unwrap() {
-        let path = entry.unwrap().path();
+    let mut paths: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    let file = |path: &PathBuf| {
         let name = path.file_name().unwrap().to_str().unwrap().replace('.', "_");
-        let text = std::fs::read_to_string(&path).unwrap();
+        let text = std::fs::read_to_string(path).unwrap().replace("\r\n", "\n");
         let cases = if name.ends_with("_values") { expressions(&text) } else { batches(&text) };
-        assert!(!cases.is_empty(), "{name} has no cases");
+        (name, cases)
+    };
+    paths.iter().map(file).collect()
+}
+
+/// The batches of the files whose names start so.
+pub fn all_batches(prefix: &str) -> Vec<String> {
+    let chosen = files().into_iter().filter(|(name, _)| name.starts_with(prefix));
+    chosen.flat_map(|(_, cases)| cases).map(|case| case.batch).collect()
+}
+
+fn every_file_gives_its_results(database: &Database) {
+    let (server, mut failures) = (server(database), Vec::new());
+    for (name, cases) in files() {
         with_stack(|| {
             let mut client = Client::new(&server, None);
             client.sql(&format!("CREATE DATABASE {name}"));
@@ -86,7 +99,7 @@ fn expressions(text: &str) -> Vec<Case> {
 }
 
 /// A query that reads each operand in braces from a column, if there are any.
-pub fn from_columns(expression: &str) -> Option<String> {
+fn from_columns(expression: &str) -> Option<String> {
     let (mut computed, mut operands) = (String::new(), Vec::new());
     for (index, part) in expression.split(['{', '}']).enumerate() {
         if index % 2 == 0 {

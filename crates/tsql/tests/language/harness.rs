@@ -55,6 +55,15 @@ pub struct Transcript {
 }
 
 impl Transcript {
+    pub fn numbers(&self) -> Vec<i32> {
+        self.errors.iter().map(|error| error.number).collect()
+    }
+
+    /// Whether the engine rejected our SQL, in words of its own.
+    pub fn has_engine_error(&self) -> bool {
+        self.numbers().contains(&50000)
+    }
+
     pub fn rows(&self) -> String {
         let rows = self.lines.iter().filter(|line| !line.starts_with("types: "));
         rows.cloned().collect::<Vec<_>>().join("\n")
@@ -107,4 +116,9 @@ impl Sink for Transcript {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The same in every run, unless `ROWTIDE_TEST_SEED` gives another.
+pub fn seed() -> u64 {
+    std::env::var("ROWTIDE_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
 }

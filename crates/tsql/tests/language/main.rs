@@ -1,8 +1,12 @@
 //! The language, through a session on each engine.
 
 mod application_locks;
+mod bad_input;
 mod capture_jobs;
 mod corpus;
+mod existing_tables;
+mod generated;
 mod grouped_commits;
 mod harness;
 mod permissions;
+mod sessions;

@@ -17,6 +17,9 @@ pub use self::values::{json, value};
 use super::{Canceller, Visit};
 use crate::error::{ENGINE, Ends, Error, Result};
 
+/// How SQLite says that a statement is too large for it.
+const LIMITS: [&str; 4] =
+    ["Recursion limit", "Expression tree is too large", "too many", "at most 64 tables"];
 const LOCK_RETRY: Duration = Duration::from_millis(1);
 
 pub(super) fn start(db: &mut Connection, canceller: &Canceller) -> Result<()> {
@@ -103,6 +106,7 @@ impl From<rusqlite::Error> for Error {
             ffi::SQLITE_BUSY => Error::lock_timeout(),
             ffi::SQLITE_INTERRUPT => Error::cancelled(),
             _ if text == "integer overflow" => Error::overflow(SqlType::BigInt),
+            _ if LIMITS.iter().any(|limit| text.starts_with(limit)) => Error::too_complex(),
             _ if text.starts_with("no such") => {
                 Error { may_be_stale: true, ..Error::new(ENGINE, text).ends(Ends::Scope) }
             }

@@ -36,7 +36,7 @@ const PRODUCTS: [(&str, Operator); 3] =
 const TAKE_DATE_PART: [&str; 6] =
     ["DATEADD", "DATEDIFF", "DATEDIFF_BIG", "DATENAME", "DATEPART", "DATETRUNC"];
 
-const MAX_COPIED_TOKENS: usize = 1 << 20;
+const MAX_COPIED_TOKENS: usize = 1 << 18;
 
 impl Parser<'_> {
     pub(super) fn value(&mut self) -> Result<Expr> {

@@ -88,6 +88,9 @@ impl Parser<'_> {
 
     /// Moves to the next semicolon or line that starts a statement, outside parentheses and `CASE`.
     fn skip_statement(&mut self, start: usize) {
+        if self.at_end() {
+            return;
+        }
         let failed = self.next.max(start + 1);
         let (mut depth, mut cases) = (0, 0);
         let is_update =

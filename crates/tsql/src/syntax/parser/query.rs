@@ -250,11 +250,8 @@ impl Parser<'_> {
         ])?;
         let at = self.position();
         let kind = if self.at("(") {
-            let after = self.past_parentheses();
-            let is_derived = self.at_any(&["( SELECT", "( VALUES"])
-                || self.is_name_ahead(after)
-                || self.word_ahead(after) == "AS";
-            if !is_derived {
+            let has_alias = |after| self.is_name_ahead(after) || self.word_ahead(after) == "AS";
+            if !self.at_any(&["( SELECT", "( VALUES"]) && !has_alias(self.past_parentheses()) {
                 return self.parenthesized(Self::joined_sources);
             }
             let query =
