@@ -30,7 +30,8 @@ pub fn serve(
     let greeted =
         handshake::greet(&mut lock(&client.wire), &client.socket, &settings.certificate, must_encrypt)?;
     let mut response = Response::new(&client.wire);
-    let admitted = LoginRequest::decode(&greeted.login, greeted.is_encrypted).and_then(|request| {
+    let admitted = LoginRequest::decode(&greeted.login, greeted.is_encrypted).and_then(|mut request| {
+        request.login.is_remote = !peer.ip().to_canonical().is_loopback();
         let seat = Seat::take(sessions, settings.max_sessions)?;
         let session = backend.login(&request.login)?;
         token::put_welcome(response.out(), &request, session.database());

@@ -62,6 +62,7 @@ impl LoginRequest {
             application: text(APPLICATION)?,
             host: text(HOST)?,
             encrypted,
+            ..Login::default()
         };
         if login.user.contains('\0') || login.database.as_ref().is_some_and(|name| name.contains('\0')) {
             return Err(malformed("a name holds a NUL character"));

@@ -224,7 +224,7 @@ fn log_in_to_postgres(session: &mut Session, asked: Option<&str>) -> Result<()> 
     for database in asked.map(Arc::from).into_iter().chain([home]) {
         session.database = database;
         match session.link() {
-            Ok(_) => return Ok(()),
+            Ok(_) => return security::require_proof(session),
             Err(error) => failure = Some(error),
         }
     }

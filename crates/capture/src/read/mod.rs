@@ -13,7 +13,7 @@ use rowtide_model::{Change, Lsn, Operation, UpdateMask};
 
 pub use self::pages::all_changes;
 pub(crate) use self::range::{GAP_FIX, RANGE_FIX};
-pub use self::range::{check_range, max_lsn, may_read, min_lsn, stored_max_lsn};
+pub use self::range::{check_range, max_lsn, may_read, min_lsn, stored_max_lsn, visible_max_lsn};
 pub use self::times::{TimeRelation, map_lsn_to_time, map_time_to_lsn};
 pub use self::window::{Edge, Selected, Window, follow, select};
 use crate::Instance;

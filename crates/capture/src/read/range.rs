@@ -21,6 +21,24 @@ pub fn stored_max_lsn(db: &mut Connection) -> Result<Lsn> {
     Ok(db.query_opt(&sql::max_lsn(db.engine()), &[])?.unwrap_or(Lsn::ZERO))
 }
 
+/// The same, but below every captured commit that the session cannot yet see in its source table, such as
+/// one that waits for a synchronous standby. So a copy of the tables that is made now holds all up to it.
+pub fn visible_max_lsn(db: &mut Connection) -> Result<Lsn> {
+    if db.engine() == Engine::Sqlite {
+        return stored_max_lsn(db);
+    }
+    // With no standby to wait for, a commit is hidden only for an instant.
+    let query = "WITH recent AS (
+            SELECT start_lsn, tran_id FROM rowtide.transactions ORDER BY start_lsn DESC
+            LIMIT CASE current_setting('synchronous_standby_names') WHEN '' THEN 100 ELSE 10000 END)
+        SELECT start_lsn FROM rowtide.transactions WHERE start_lsn < coalesce((
+            SELECT start_lsn FROM recent WHERE tran_id IN (
+                SELECT substr(int8send(running::text::bigint), 5) FROM pg_snapshot_xip(pg_current_snapshot()) AS running)
+            ORDER BY start_lsn LIMIT 1), $1)
+        ORDER BY start_lsn DESC LIMIT 1";
+    Ok(db.query_opt(query, params![Lsn::MAX])?.unwrap_or(Lsn::ZERO))
+}
+
 /// The instance's low-water mark as it is now.
 pub fn min_lsn(db: &mut Connection, instance: &Instance) -> Result<Lsn> {
     db.query_opt("SELECT start_lsn FROM rowtide.instances WHERE id = $1", params![instance.id])?

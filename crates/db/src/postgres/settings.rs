@@ -120,6 +120,21 @@ impl Settings {
         settings
     }
 
+    /// Whether the server lets this role in with no password, as under `trust` or `peer`.
+    pub fn needs_no_password(&self) -> Result<bool> {
+        let bare = Settings { password: None, passfile: PathBuf::new(), ..self.clone() };
+        match super::Session::connect(&bare) {
+            // The driver gives up before it has answered, so the server counts no failed login.
+            Err(error) if error.cause().contains("password missing") => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    /// Whether a host is a Unix socket, through which the server learns this process's user.
+    pub fn uses_socket(&self) -> bool {
+        self.hosts.iter().any(Host::is_socket)
+    }
+
     /// The same server and login, and another database.
     pub fn with_database(&self, database: &str) -> Settings {
         Settings { database: database.into(), ..self.clone() }

@@ -62,6 +62,8 @@ pub struct Login {
     pub host: String,
     /// Whether TLS covers the whole session.
     pub encrypted: bool,
+    /// The client is not on loopback.
+    pub is_remote: bool,
 }
 
 /// One argument of a procedure call.

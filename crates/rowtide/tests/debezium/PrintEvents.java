@@ -7,7 +7,7 @@ import java.util.Properties;
 
 /**
  * Runs Debezium with the settings in its arguments, each {@code name=value}, and prints each event as
- * a line of JSON. On SIGTERM it stops in good order, which stores its offset.
+ * a line of JSON once its offset is stored. On SIGTERM it stops in good order.
  */
 public class PrintEvents {
     public static void main(String[] arguments) {
@@ -18,7 +18,13 @@ public class PrintEvents {
         }
         DebeziumEngine<ChangeEvent<String, String>> engine = DebeziumEngine.create(Json.class)
                 .using(settings)
-                .notifying(event -> System.out.println(event.value()))
+                .notifying((events, committer) -> {
+                    for (ChangeEvent<String, String> event : events) {
+                        committer.markProcessed(event);
+                    }
+                    committer.markBatchFinished();
+                    events.forEach(event -> System.out.println(event.value()));
+                })
                 .using((succeeded, message, error) -> {
                     if (!succeeded) {
                         System.err.println(message);

@@ -282,6 +282,10 @@ impl Session {
     }
 
     fn use_database(&mut self, name: &str, sink: &mut dyn Sink) -> Result<()> {
+        // A module lends its owner's rights, which must stay within its own database.
+        if self.frame().module.is_some() {
+            return Err(Error::syntax(154, "A USE statement is not allowed in a procedure or function."));
+        }
         let database = self.as_statement(|session| {
             let database = session.find_database(name)?.ok_or_else(|| Error::no_database(name))?;
             session.within(&database, |session| session.link().map(drop)).map(|()| database)

@@ -19,6 +19,7 @@ pub use self::catalog::{FUNCTIONS, PROCEDURES, VIEWS};
 pub use self::grants::{create_gating_role, forget_columns};
 pub use self::logins::{authenticate, init_sa_password};
 pub use self::password::Passwords;
+pub use self::postgres::require_proof;
 pub use self::rights::{
     Caller, Remembered, check, find_principal, is_owner, is_sysadmin, may_read_changes, may_read_tracking,
     require_owner, require_state_view, visible,

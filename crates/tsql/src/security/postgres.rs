@@ -1,6 +1,6 @@
 //! T-SQL's security statements as PostgreSQL's own. Logins, users and roles are all roles there.
 
-use rowtide_db::{Connection, Engine, params, quote};
+use rowtide_db::{Connection, Engine, Location, params, quote};
 
 use super::logins::{SA, VIEW_SERVER_STATE};
 use super::policy::{FIXED_ROLES, PUBLIC};
@@ -15,6 +15,21 @@ use crate::syntax::{
 };
 
 const TABLE_RIGHTS: [&str; 5] = ["SELECT", "INSERT", "UPDATE", "DELETE", "REFERENCES"];
+
+/// Fails a login whose password PostgreSQL has not checked, since it trusts this host or this process.
+/// A client on loopback gains nothing by that, if it could connect over TCP just as we do.
+pub fn require_proof(session: &Session) -> Result<()> {
+    let Location::Postgres(settings) = session.location() else { return Ok(()) };
+    if !(session.login.is_remote || settings.uses_socket()) || !settings.needs_no_password()? {
+        return Ok(());
+    }
+    let message = format!(
+        "Login failed for user '{}'. PostgreSQL does not ask rowtide for this role's password, so it cannot be \
+         checked. Give the role a scram-sha-256 line in pg_hba.conf.",
+        session.login.user
+    );
+    Err(Error::new(18456, message).severity(14))
+}
 
 /// The exact spelling wins.
 pub fn find_role(db: &mut Connection, name: &str) -> Result<Option<String>> {
@@ -111,7 +126,23 @@ pub fn execute(session: &mut Session, statement: &Security) -> Result<()> {
         Security::Permission(permission) => permission_sql(session, permission)?,
         Security::Authorize { on, owner } => authorize(session, on, owner)?,
     };
+    if let Security::AlterLogin { name, options } = statement
+        && same_name(name, &session.login.user)
+        && !session.is_trusted
+    {
+        return alter_own_login(session, &sql, options);
+    }
     session.enter(Intent::Write)?.batch(&sql)
+}
+
+/// The session needs its password for each further database.
+fn alter_own_login(session: &mut Session, sql: &str, options: &LoginOptions) -> Result<()> {
+    if options.old_password.as_ref().is_some_and(|old| *old != session.login.password) {
+        return Err(super::not_allowed());
+    }
+    session.enter(Intent::Write)?.batch(sql)?;
+    options.password.iter().for_each(|password| session.login.password.clone_from(password));
+    Ok(())
 }
 
 /// The password is sent as its SCRAM verifier, so that no log of PostgreSQL's can show it.
@@ -281,11 +312,24 @@ fn add_right(
         }
         (_, Securable::Schema(_) | Securable::Database(_)) if is_of_objects && columns.is_empty() => {
             let wanted = if let Securable::Schema(name) = on { Some(name.as_str()) } else { None };
-            schemas(session, wanted)?.iter().for_each(|schema| grants.on_all(right, schema));
+            for schema in schemas(session, wanted)? {
+                require_ownership(session, &schema)?;
+                grants.on_all(right, &schema);
+            }
         }
         _ => return Err(Error::unsupported(format_args!("the permission {right} here on PostgreSQL"))),
     }
     Ok(())
+}
+
+/// For what the role does not own, PostgreSQL would only warn.
+fn require_ownership(session: &mut Session, schema: &str) -> Result<()> {
+    let owns_all = "SELECT bool_and(pg_has_role(owner, 'USAGE')) FROM (
+        SELECT nspowner FROM pg_namespace WHERE oid = $1::regnamespace
+        UNION SELECT relowner FROM pg_class WHERE relnamespace = $1::regnamespace
+        UNION SELECT proowner FROM pg_proc WHERE pronamespace = $1::regnamespace AND prokind = 'p') AS owners (owner)";
+    let owns_all = session.look_up(|db| Ok(db.query_one(owns_all, params![schema])?))?;
+    if owns_all { Ok(()) } else { Err(super::not_allowed()) }
 }
 
 /// Whether one of the principals holds the right on the whole table, which revoking a column would leave.

@@ -2,7 +2,7 @@
 
 use rowtide_capture::jobs::{self, Background};
 use rowtide_db::Engine;
-use rowtide_testkit::{Database, on_both_engines, wait_until};
+use rowtide_testkit::{Database, Postgres, on_both_engines, wait_until};
 use rowtide_tsql::{Backend, Server};
 
 use crate::harness::{Client, server};
@@ -96,4 +96,26 @@ fn an_instance_that_another_process_replaces_is_noticed(database: &Database) {
     assert!(reader.run(read).lines[0].ends_with("b int"));
     other.sql("EXEC sp_cdc_disable_table 'dbo', 't', 'x'");
     assert_eq!(reader.run(read).rows(), "error 208: Invalid object name 'cdc.fn_cdc_get_all_changes_x'.");
+}
+
+/// Debezium takes the maximum LSN, copies the tables, and streams only what lies above.
+#[test]
+fn the_maximum_lsn_stays_below_a_commit_that_waits_for_a_standby() {
+    let settings = ["synchronous_standby_names = 'absent'", "synchronous_commit = local"];
+    let database = Database::on(Postgres::start(&settings));
+    let mut client = single(&database);
+    client.sql(
+        "CREATE TABLE t (a int) EXEC sp_cdc_enable_db EXEC sp_cdc_enable_table 'dbo', 't', @role_name = NULL",
+    );
+    let covered = "SELECT COUNT(*), (SELECT COUNT(*) FROM t) FROM cdc.dbo_t_CT WHERE __$start_lsn <= sys.fn_cdc_get_max_lsn()";
+    std::thread::scope(|scope| {
+        scope.spawn(|| database.sql("SET synchronous_commit = on; INSERT INTO t VALUES (1)"));
+        wait_until("the hidden row is captured", || {
+            client.sql("EXEC sp_cdc_scan SELECT COUNT(*) FROM cdc.dbo_t_CT") == "1"
+        });
+        let while_hidden = client.run(covered).rows();
+        database.sql("ALTER SYSTEM SET synchronous_standby_names = ''; SELECT pg_reload_conf()");
+        assert_eq!(while_hidden, "0 | 0");
+    });
+    assert_eq!(client.sql(covered), "1 | 1");
 }

@@ -75,7 +75,8 @@ fn a_login_needs_its_password(database: &Database) {
     shop.admin.sql("ALTER LOGIN ann ENABLE ALTER LOGIN ann WITH PASSWORD = 'second'");
     assert_eq!(refusal("ann", PASSWORD), Some(18456));
     let mut ann = log_in(&shop.server, "ann", "second", "shop").unwrap();
-    ann.sql("ALTER LOGIN ann WITH PASSWORD = 'third' OLD_PASSWORD = 'second'");
+    refuses(&mut ann, "ALTER LOGIN ann WITH PASSWORD = 'third' OLD_PASSWORD = 'guess'", 15247);
+    ann.sql("ALTER LOGIN ann WITH PASSWORD = 'third' OLD_PASSWORD = 'second' USE master");
     assert_eq!((refusal("ann", "second"), refusal("ann", "third")), (Some(18456), None));
     drop(ann);
     refuses(&mut shop.admin, "CREATE LOGIN ANN WITH PASSWORD = 'again'", 15025);
@@ -174,6 +175,7 @@ fn only_administrators_change_capture_and_rights(database: &Database) {
         "ALTER ROLE Payroll ADD MEMBER ann",
         "ALTER SERVER ROLE sysadmin ADD MEMBER ann",
         "GRANT DELETE ON Pay TO ann",
+        "REVOKE INSERT ON SCHEMA::dbo FROM ann",
         "CREATE LOGIN bob WITH PASSWORD = 'secret'",
         "CREATE ROLE mine",
         "ALTER AUTHORIZATION ON DATABASE::shop TO ann",
@@ -222,6 +224,18 @@ fn postgres_refuses_what_it_cannot_enforce() {
     }
     shop.admin.sql("GRANT SELECT ON Pay TO ann");
     refuses(&mut shop.admin, "REVOKE SELECT (Salary) ON Pay FROM ann", 40514);
+}
+
+#[test]
+fn postgres_trust_in_this_host_does_not_reach_remote_clients() {
+    let database = Database::postgres();
+    let shop = Shop::new(&database);
+    let refusal = |user: &str, password: &str, is_remote| {
+        let login = Login { user: user.into(), password: password.into(), is_remote, ..Login::default() };
+        shop.server.login(&login).err().map(|error| error.message)
+    };
+    assert!(refusal("postgres", "a guess", true).unwrap().contains("pg_hba.conf"));
+    assert_eq!((refusal("postgres", "a guess", false), refusal("ann", PASSWORD, true)), (None, None));
 }
 
 #[test]
@@ -281,6 +295,9 @@ fn a_module_lends_its_owners_rights_and_no_more() {
     ann.sql("CREATE VIEW own.Peek AS SELECT Salary FROM dbo.Pay");
     refuses(&mut ann, "SELECT * FROM own.Peek", 229);
     refuses(&mut ann, "CREATE VIEW dbo.Peek AS SELECT Salary FROM dbo.Pay", 262);
+    ann.sql("EXEC Anything 'USE master'");
+    shop.admin.sql("CREATE PROCEDURE Wander AS USE master");
+    refuses(&mut ann, "EXEC Wander", 154);
     refuses(&mut ann, "ALTER PROCEDURE Total AS SELECT * FROM Pay", 229);
 }
 

@@ -72,7 +72,7 @@ pub const VIEWS: &[SystemView] = &[
 ];
 
 fn tables(session: &mut Session, _: &[SqlValue]) -> Result<Rows> {
-    let all = objects::tables_and_views(session, |_, _| true)?;
+    let all = objects::tables_and_views(session, |_| true, |_| true)?;
     let kind = |kind| if kind == TABLE { "BASE TABLE" } else { "VIEW" };
     Ok(all
         .iter()
@@ -115,7 +115,7 @@ pub(super) fn stored_default(column: &Column) -> Option<String> {
 
 fn columns(session: &mut Session, _: &[SqlValue]) -> Result<Rows> {
     let mut rows = Rows::new();
-    for object in objects::tables_and_views(session, |_, _| true)? {
+    for object in objects::tables_and_views(session, |_| true, |_| true)? {
         for (column, place) in object.columns(session)?.iter().zip(1_i32..) {
             let (sizes, collation) = (Sizes::of(column.sql_type), collation_name(column));
             let character_set = collation

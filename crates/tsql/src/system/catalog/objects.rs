@@ -58,16 +58,28 @@ pub fn schemas(session: &mut Session) -> Result<Vec<(i32, String)>> {
 
 pub fn all(session: &mut Session) -> Result<Vec<Listed>> {
     let entries = session.look_up(|db| catalog::list(db, None))?;
-    let mut all = [of_user(session, entries)?, of_capture(session)?].concat();
-    all.sort_by_cached_key(|object| (object.schema.to_lowercase(), object.name.to_lowercase()));
-    Ok(all)
+    Ok(sorted([of_user(session, entries)?, of_capture(session)?].concat()))
 }
 
-/// The tables and views whose schema and name pass `test`.
-pub fn tables_and_views(session: &mut Session, test: impl Fn(&str, &str) -> bool) -> Result<Vec<Listed>> {
-    let is_wanted =
-        |object: &Listed| matches!(object.kind, TABLE | VIEW) && test(&object.schema, &object.name);
-    Ok(all(session)?.into_iter().filter(is_wanted).collect())
+fn sorted(mut objects: Vec<Listed>) -> Vec<Listed> {
+    objects.sort_by_cached_key(|object| (object.schema.to_lowercase(), object.name.to_lowercase()));
+    objects
+}
+
+/// The tables and views whose schema and name pass these tests. JDBC asks so for each table in turn.
+pub fn tables_and_views(
+    session: &mut Session,
+    takes_schema: impl Fn(&str) -> bool,
+    takes_name: impl Fn(&str) -> bool,
+) -> Result<Vec<Listed>> {
+    let mut entries = session.look_up(|db| catalog::list(db, None))?;
+    entries.retain(|entry| takes_name(&entry.name) && takes_schema(&entry.schema));
+    let mut objects = of_user(session, entries)?;
+    if takes_schema("cdc") {
+        objects.extend(of_capture(session)?.into_iter().filter(|object| takes_name(&object.name)));
+    }
+    objects.retain(|object| matches!(object.kind, TABLE | VIEW));
+    Ok(sorted(objects))
 }
 
 /// The object that `name` means in the session's database.

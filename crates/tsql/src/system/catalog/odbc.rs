@@ -140,9 +140,11 @@ fn chosen(call: &mut ProcedureCall, is_pattern: bool) -> Result<Vec<Listed>> {
             "The database name of the object qualifier must be that of the current database.",
         ));
     }
-    objects::tables_and_views(call.session, |own_schema, own_name| {
-        matches(own_schema, &owner, is_pattern) && matches(own_name, &name, is_pattern)
-    })
+    objects::tables_and_views(
+        call.session,
+        |own| matches(own, &owner, is_pattern),
+        |own| matches(own, &name, is_pattern),
+    )
 }
 
 fn databases(call: &mut ProcedureCall) -> Result<i32> {

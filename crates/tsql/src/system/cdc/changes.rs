@@ -10,7 +10,7 @@ use rowtide_model::tsql::{SqlType, SqlValue};
 use super::{Captured, Part, named};
 use crate::Session;
 use crate::catalog::{Column, Storage};
-use crate::error::{Error, Result};
+use crate::error::{Ends, Error, Result};
 use crate::extension::{Host, Relation, RelationBody};
 use crate::syntax::{ObjectName, same_name};
 use crate::system::Given;
@@ -87,7 +87,9 @@ fn of_instance(session: &mut Session, captured: Captured, part: Part, name: &Obj
     let check: Host<Vec<SqlValue>> = Arc::new(move |session, arguments| {
         check_reader(session, &captured, &name)?;
         if let [from, to, filter] = arguments {
-            check_range(session, &captured.instance, part, from, to, filter)?;
+            // If the instance has gone since, the statement's next plan fails with error 208.
+            check_range(session, &captured.instance, part, from, to, filter)
+                .map_err(|error| Error { may_be_stale: error.ends == Ends::Statement, ..error })?;
         }
         Ok(Vec::new())
     });

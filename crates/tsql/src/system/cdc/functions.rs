@@ -130,7 +130,7 @@ fn read_mapping<T>(
 }
 
 fn max_lsn(session: &mut Session, _: &[SqlValue]) -> Result<SqlValue> {
-    Ok(Some(read_mapping(session, read::stored_max_lsn)?).filter(|lsn| *lsn != Lsn::ZERO).cell())
+    Ok(Some(read_mapping(session, read::visible_max_lsn)?).filter(|lsn| *lsn != Lsn::ZERO).cell())
 }
 
 fn min_lsn(session: &mut Session, arguments: &[SqlValue]) -> Result<SqlValue> {
