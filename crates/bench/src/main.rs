@@ -5,6 +5,7 @@
 mod capture;
 mod measure;
 mod orders;
+mod queue;
 mod subscription;
 mod sync;
 mod tracking;
@@ -15,7 +16,8 @@ use crate::measure::Settings;
 
 type Benchmark = (&'static str, fn(&Settings));
 
-const BENCHMARKS: &[&[Benchmark]] = &[capture::BENCHMARKS, tracking::BENCHMARKS, sync::BENCHMARKS];
+const BENCHMARKS: &[&[Benchmark]] =
+    &[capture::BENCHMARKS, tracking::BENCHMARKS, sync::BENCHMARKS, queue::BENCHMARKS];
 
 #[derive(Parser)]
 struct Arguments {

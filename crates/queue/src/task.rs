@@ -23,6 +23,15 @@ pub enum Work {
 }
 
 impl Work {
+    /// Fails unless exactly one is given.
+    pub fn either(procedure: Option<&str>, program: Option<&str>) -> Result<Work> {
+        match (procedure, program) {
+            (Some(procedure), None) => Ok(Work::Procedure(procedure.into())),
+            (None, Some(program)) => Ok(Work::Program(program.into())),
+            _ => Err(Error::invalid("a task has either a procedure or a program")),
+        }
+    }
+
     pub fn procedure(&self) -> Option<&str> {
         if let Work::Procedure(name) = self { Some(name) } else { None }
     }

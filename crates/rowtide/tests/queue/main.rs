@@ -14,4 +14,5 @@ mod schedules;
 mod stress;
 mod support;
 mod task_files;
+mod tsql;
 mod wake_ups;

@@ -9,6 +9,7 @@ mod declare;
 mod hooks;
 mod jobs;
 mod locks;
+mod tasks;
 mod tracking;
 
 use rowtide_model::tsql::SqlValue;
@@ -122,6 +123,9 @@ pub fn relation(session: &mut Session, name: &ObjectName) -> Result<Option<Relat
 }
 
 pub fn procedure(name: &ObjectName) -> Option<Procedure> {
+    if is_named(tasks::ENQUEUE.name, name) {
+        return Some(tasks::ENQUEUE.bind());
+    }
     if !(name.schema.is_none() || name.is_in("sys") || name.is_in("dbo")) {
         return None;
     }

@@ -96,11 +96,7 @@ impl Options {
         let duration =
             |text: Option<String>, default: Duration| text.map_or(Ok(default), |text| parse_span(&text));
         let named = if self.procedure.is_some() || self.program.is_some() { self } else { defaults };
-        let work = match (&named.procedure, &named.program) {
-            (Some(procedure), None) => Work::Procedure(procedure.clone()),
-            (None, Some(program)) => Work::Program(program.clone()),
-            _ => return Err(Error::invalid("a task has either a procedure or a program")),
-        };
+        let work = Work::either(named.procedure.as_deref(), named.program.as_deref())?;
         let task = NewTask::new(
             text(|it| &it.server).ok_or_else(|| Error::invalid("the task names no server"))?,
             work,

@@ -24,6 +24,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod tsql;
+
 pub use rowtide_queue::*;
 
 use crate::config::Config;
@@ -39,7 +41,9 @@ pub fn home(location: Location) -> Location {
 
 /// A worker for one linked server of the queue at `location`, which can run T-SQL procedures too.
 pub fn worker(location: Location, server: impl Into<String>) -> Worker {
-    Worker::new(home(location), server)
+    let mut worker = Worker::new(home(location), server);
+    worker.open_tsql = Some(tsql::open);
+    worker
 }
 
 /// Lets the worker run the configuration's programs, all of which must exist.
@@ -53,5 +57,5 @@ pub fn with_programs(worker: Worker, config: &Config) -> Result<Worker> {
 
 /// A [`Checker`] that knows T-SQL procedures too.
 pub fn checker() -> Checker {
-    Checker::new(None)
+    Checker::new(Some(tsql::open))
 }
