@@ -113,9 +113,7 @@ fn vacuum_blocker(db: &mut Connection) -> Result<Option<String>> {
              WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'
                AND coalesce(backend_xmin, backend_xid) IS NOT NULL AND xact_start IS NOT NULL
              ORDER BY xact_start LIMIT 1) oldest
-         WHERE EXISTS (SELECT FROM rowtide.finished_tasks
-                       WHERE server = ANY (ARRAY(SELECT key FROM rowtide.servers)) AND state = 'succeeded'
-                         AND finished_at > xact_start OFFSET $1 - 1)",
+         WHERE xact_start < (SELECT finished_at FROM rowtide.finished_tasks ORDER BY id DESC OFFSET $1 LIMIT 1)",
         params![TASKS_THAT_BLOAT],
     )?;
     let describe = |pid| {

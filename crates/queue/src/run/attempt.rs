@@ -1,6 +1,7 @@
 //! One run of a task, and the ways in which it can go wrong.
 
 use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use rowtide_db::state::servers::{LinkedServer, Route};
 use rowtide_db::{Error, ErrorKind, Stop};
 use serde::de::DeserializeOwned;
 
+use super::Receipt;
 use crate::store::claim::Claimed;
 use crate::store::finish::Token;
 
@@ -38,6 +40,8 @@ pub struct Attempt {
     pub(crate) origin: Arc<Origin>,
     pub(crate) claimed_at: Instant,
     pub(crate) is_suspect: bool,
+    /// It has held up a convoy, and joins no other.
+    pub(crate) goes_alone: AtomicBool,
     interruption: OnceLock<(Interruption, Instant)>,
     interrupter: Mutex<Option<Interrupter>>,
     stop: Stop,
@@ -45,8 +49,17 @@ pub struct Attempt {
 
 impl Attempt {
     pub(crate) fn new(task: Claimed, origin: Arc<Origin>, is_suspect: bool) -> Attempt {
-        let (interruption, interrupter, stop) = Default::default();
-        Attempt { task, origin, claimed_at: Instant::now(), is_suspect, interruption, interrupter, stop }
+        let (goes_alone, interruption, interrupter, stop) = Default::default();
+        Attempt {
+            task,
+            origin,
+            claimed_at: Instant::now(),
+            is_suspect,
+            goes_alone,
+            interruption,
+            interrupter,
+            stop,
+        }
     }
 
     /// The same in every attempt, so it can make the work idempotent.
@@ -82,6 +95,20 @@ impl Attempt {
 
     pub(crate) fn token(&self) -> Token {
         Token { task: self.task.id, worker: self.origin.worker, attempt: self.task.attempt }
+    }
+
+    pub(crate) fn receipt(&self) -> Receipt {
+        (self.task.id, self.task.nonce)
+    }
+
+    /// Whether one connection can run both, and neither has a better claim to be first.
+    pub(crate) fn can_follow(&self, leader: &Attempt) -> bool {
+        let (task, first) = (&self.task, &leader.task);
+        (&task.procedure, &task.database, task.priority)
+            == (&first.procedure, &first.database, first.priority)
+            && Arc::ptr_eq(&self.origin, &leader.origin)
+            && !self.is_suspect
+            && !self.goes_alone.load(Ordering::Relaxed)
     }
 
     pub(crate) fn timeout(&self) -> Duration {

@@ -11,7 +11,7 @@ use rowtide_db::{Backoff, Error, ErrorKind, Location, Remote, Result};
 
 use super::postgres::{Call, Postgres};
 use super::tsql::{OpenTsql, Tsql};
-use super::{Attempt, Failure, Origin};
+use super::{Attempt, Failure, Origin, Outcome};
 
 /// How many databases one slot stays connected to.
 const MAX_LINKS: usize = 4;
@@ -92,13 +92,8 @@ impl Links {
         self.open.clear();
     }
 
-    pub fn call(
-        &mut self,
-        procedure: &str,
-        attempt: &Attempt,
-        open_tsql: Option<OpenTsql>,
-    ) -> Result<Option<String>, Failure> {
-        if !self.origin.as_ref().is_some_and(|origin| Arc::ptr_eq(origin, &attempt.origin)) {
+    pub fn call(&mut self, procedure: &str, attempt: &Attempt, open_tsql: Option<OpenTsql>) -> Outcome {
+        if !self.lead_to(attempt) {
             *self = Links { origin: Some(attempt.origin.clone()), ..Links::default() };
         }
         let was_open = self.open.contains_key(&attempt.task.database);
@@ -107,10 +102,34 @@ impl Links {
             ErrorKind::Unreachable if was_open => self.call_once(procedure, attempt, open_tsql),
             _ => Err(error),
         });
-        outcome.map_err(|error| Failure {
-            is_final: error.kind() == ErrorKind::Invalid,
-            message: attempt.origin.server.blame(error).to_string(),
-        })
+        outcome.map_err(|error| attempt.origin.failure(error))
+    }
+
+    /// Whether they were opened for the server as it was when the task was claimed.
+    fn lead_to(&self, attempt: &Attempt) -> bool {
+        self.origin.as_ref().is_some_and(|origin| Arc::ptr_eq(origin, &attempt.origin))
+    }
+
+    fn postgres(&mut self, attempt: &Attempt) -> Option<&mut Postgres> {
+        self.open.get_mut(&attempt.task.database)?.postgres.as_mut()
+    }
+
+    /// Whether a connection is open on which this task could lead a convoy.
+    pub fn takes_convoy(&mut self, procedure: &str, leader: &Attempt) -> bool {
+        self.lead_to(leader)
+            && leader.can_follow(leader)
+            && self.postgres(leader).is_some_and(|postgres| postgres.takes_convoy(procedure))
+    }
+
+    /// Each task's outcome, or `None` if it has yet to run.
+    pub fn call_convoy(&mut self, procedure: &str, convoy: &[&Attempt]) -> Vec<Option<Outcome>> {
+        let leader = convoy[0];
+        let called = self.postgres(leader).and_then(|postgres| postgres.call_convoy(procedure, convoy).ok());
+        if called.is_none() || leader.interruption().is_some() {
+            self.open.remove(&leader.task.database);
+        }
+        let outcomes = called.unwrap_or_else(|| vec![None; convoy.len()]).into_iter();
+        outcomes.map(|outcome| Some(outcome?.map_err(|error| leader.origin.failure(error)))).collect()
     }
 
     fn call_once(
@@ -146,6 +165,13 @@ impl Links {
 }
 
 impl Origin {
+    fn failure(&self, error: Error) -> Failure {
+        Failure {
+            is_final: error.kind() == ErrorKind::Invalid,
+            message: self.server.blame(error).to_string(),
+        }
+    }
+
     pub fn remote(&self) -> Result<Remote> {
         let unmapped = || Error::new(ErrorKind::Denied, "no login is mapped for everyone, which workers use");
         self.route.as_ref().ok_or_else(unmapped)?.remote()

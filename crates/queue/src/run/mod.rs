@@ -13,6 +13,9 @@ pub(crate) use link::{Link, Links, Receipt};
 pub use program::Program;
 pub use tsql::{OpenTsql, TsqlSession};
 
+/// How an attempt ended: with its result as JSON, if it has one.
+pub(crate) type Outcome = Result<Option<String>, Failure>;
+
 /// A larger result is dropped, and a note kept in its place.
 const MAX_RESULT_BYTES: usize = 256 << 10;
 

@@ -11,7 +11,7 @@ use rowtide_db::Error;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::value::RawValue;
 
-use super::{Attempt, Failure, MAX_RESULT_BYTES, bounded};
+use super::{Attempt, Failure, MAX_RESULT_BYTES, Outcome, bounded};
 
 /// How long a program has to end by itself after SIGTERM.
 const TIME_TO_END: Duration = Duration::from_secs(2);
@@ -46,7 +46,7 @@ impl Program {
     }
 
     /// Exit status 0 is success, and standard output the result.
-    pub(crate) fn run(&self, attempt: &Attempt) -> Result<Option<String>, Failure> {
+    pub(crate) fn run(&self, attempt: &Attempt) -> Outcome {
         let name = self.path.display();
         let mut child = self
             .command(attempt)

@@ -37,6 +37,7 @@ CREATE INDEX rowtide_tasks_order ON rowtide.live_tasks (server, order_key, id)
 CREATE INDEX rowtide_tasks_turn ON rowtide.live_tasks (server, order_key)
     WHERE order_key IS NOT NULL AND state IN ('ready', 'running');
 
+-- Every task is written here, so it has no index but its key.
 CREATE TABLE rowtide.finished_tasks (
     id {given id},
     nonce bigint NOT NULL,
@@ -61,7 +62,6 @@ CREATE TABLE rowtide.finished_tasks (
     result text,
     error text
 );
-CREATE INDEX rowtide_tasks_age ON rowtide.finished_tasks (server, state, finished_at);
 
 -- Order keys whose next task could not be made ready, since an enqueuing transaction had locked it.
 CREATE TABLE rowtide.task_turns (server text NOT NULL, order_key text NOT NULL, PRIMARY KEY (server, order_key));

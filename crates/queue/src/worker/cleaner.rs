@@ -6,9 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rowtide_db::state::binding;
 use rowtide_db::state::servers::{self, Route};
-use rowtide_db::{Connection, ErrorKind, Result, params};
+use rowtide_db::{Connection, ErrorKind, Result, params, record};
 
-use super::Shared;
+use super::{Shared, Worker};
 use crate::State;
 use crate::run::{Link, Origin, Receipt};
 use crate::store::{list, sql};
@@ -27,26 +27,49 @@ pub(super) fn run(shared: &Shared) {
     }
 }
 
+record! {
+    struct Finished {
+        id: i64,
+        nonce: i64,
+        server: String,
+        state: State,
+        enqueued_at: Timestamp,
+        finished_at: Timestamp,
+        may_have_receipt: bool,
+        database: Option<String>,
+    }
+}
+
+impl Finished {
+    fn is_expired(&self, worker: &Worker, now: Timestamp) -> bool {
+        let keep = if self.state == State::Dead { worker.keep_dead } else { worker.keep };
+        let keep = if self.may_have_receipt { keep.max(SHORTEST_RECEIPT_LIFE) } else { keep };
+        self.server == worker.server && is_older(self.finished_at, keep, now)
+    }
+}
+
+fn is_older(time: Timestamp, age: Duration, now: Timestamp) -> bool {
+    Duration::try_from(now.duration_since(time)).is_ok_and(|passed| passed > age)
+}
+
+/// Ids rise with time, so it reads from the lowest until tasks are too young to have expired.
 fn clean(db: &mut Connection, shared: &Shared) -> Result<()> {
     let worker = &shared.worker;
     binding::require_original(db)?;
     let Some(server) = servers::find(db, &worker.server)? else { return Ok(()) };
     let (origin, now) = (Origin { worker: 0, route: Route::find(db, &server, None)?, server }, db.now()?);
-    let ago =
-        |age: Duration| now.checked_sub(age).unwrap_or(Timestamp::UNIX_EPOCH).max(Timestamp::UNIX_EPOCH);
-    let expired = r#"SELECT id, nonce, "procedure" IS NOT NULL AND attempts > 0, "database" FROM rowtide.finished_tasks
-        WHERE server = $1 AND state = $2 AND finished_at < $3 AND ("procedure" IS NULL OR finished_at < $4)
-        ORDER BY finished_at LIMIT $5"#;
-    for (state, keep) in
-        [(State::Succeeded, worker.keep), (State::Cancelled, worker.keep), (State::Dead, worker.keep_dead)]
-    {
-        let limits = params![&worker.server, state.name(), ago(keep), ago(SHORTEST_RECEIPT_LIFE), BATCH];
-        while !shared.end.is_requested() {
-            let tasks = db.query(expired, limits)?;
-            if tasks.is_empty() {
-                break;
-            }
-            delete(db, shared, &origin, tasks)?;
+    let mut after = Some(0_i64);
+    while let Some(id) = after.filter(|_| !shared.end.is_requested()) {
+        let mut tasks: Vec<Finished> = db.query(
+            r#"SELECT id, nonce, server, state, enqueued_at, finished_at, "procedure" IS NOT NULL AND attempts > 0, "database"
+               FROM rowtide.finished_tasks WHERE id > $1 ORDER BY id LIMIT $2 + 0"#,
+            params![id, BATCH],
+        )?;
+        let is_old = |task: &&Finished| is_older(task.enqueued_at, worker.keep.min(worker.keep_dead), now);
+        after = tasks.last().filter(is_old).map(|task| task.id);
+        tasks.retain(|task| task.is_expired(worker, now));
+        if !tasks.is_empty() {
+            delete(db, shared, &origin, &tasks)?;
         }
     }
     Ok(())
@@ -54,15 +77,10 @@ fn clean(db: &mut Connection, shared: &Shared) -> Result<()> {
 
 /// The rows go first: a receipt that outlives its task does no harm, but a task that is retried with
 /// no receipt could take effect twice. The server is reached before that, so that few are left over.
-fn delete(
-    db: &mut Connection,
-    shared: &Shared,
-    origin: &Origin,
-    tasks: Vec<(i64, i64, bool, Option<String>)>,
-) -> Result<()> {
+fn delete(db: &mut Connection, shared: &Shared, origin: &Origin, tasks: &[Finished]) -> Result<()> {
     let mut receipts = BTreeMap::<_, Vec<Receipt>>::new();
-    for (id, nonce, _, database) in tasks.iter().filter(|task| task.2) {
-        receipts.entry(database.as_deref()).or_default().push((*id, *nonce));
+    for task in tasks.iter().filter(|task| task.may_have_receipt) {
+        receipts.entry(task.database.as_deref()).or_default().push((task.id, task.nonce));
     }
     let mut links = Vec::new();
     for (database, receipts) in receipts {
@@ -74,7 +92,7 @@ fn delete(
         }
     }
     let delete = sql(db, "DELETE FROM rowtide.finished_tasks WHERE id {in $1} RETURNING id");
-    let mut deleted: Vec<i64> = db.query(&delete, params![list(tasks.iter().map(|task| task.0))])?;
+    let mut deleted: Vec<i64> = db.query(&delete, params![list(tasks.iter().map(|task| task.id))])?;
     deleted.sort_unstable();
     for (mut link, mut receipts) in links {
         receipts.retain(|(id, _)| deleted.binary_search(id).is_ok());

@@ -17,6 +17,7 @@ mod slot;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -25,13 +26,13 @@ use rowtide_db::{Backoff, Connection, Error, ErrorKind, Location, Result, Stop};
 
 use self::claimer::Claimer;
 use self::pool::{PATIENCE, Pool};
-use crate::run::{Interruption, bounded};
+use crate::run::{Interruption, Outcome, bounded};
 use crate::{Attempt, Failure, OpenTsql, Program, store};
 
 /// How exact timeouts are.
 const TICK: Duration = Duration::from_millis(50);
 
-type Handler = Arc<dyn Fn(&Attempt) -> Result<Option<String>, Failure> + Send + Sync>;
+type Handler = Arc<dyn Fn(&Attempt) -> Outcome + Send + Sync>;
 
 /// Runs the tasks of one linked server. Any number may, on any number of hosts.
 #[derive(Clone)]
@@ -111,17 +112,12 @@ impl Worker {
         let shared =
             Arc::new(Shared { pool: Pool::new(self.concurrency), worker: self, end: Stop::default() });
         let claimer = Claimer::register(&mut db, shared.clone(), server)?;
-        let claimer = thread::Builder::new().spawn(move || claimer.run(db))?;
-        let outcome = shared.supervise(stop, &claimer);
+        let (sender, left) = mpsc::channel();
+        thread::Builder::new().spawn(move || sender.send(claimer.run(db)))?;
+        let outcome = shared.supervise(stop, &left);
         shared.end.request();
         shared.pool.close();
-        outcome?;
-        match claimer.is_finished().then(|| claimer.join()) {
-            Some(Ok(outcome)) => outcome,
-            Some(Err(_)) => Err(Error::failed("the worker has panicked")),
-            None => Err(Error::new(ErrorKind::Unreachable, "the queue's database does not answer")
-                .fix("nothing is lost: the tasks that this worker held go to another when its lease ends")),
-        }
+        outcome
     }
 
     fn validate(&self) -> Result<()> {
@@ -142,27 +138,33 @@ impl Shared {
     }
 
     /// Starts the other threads, and interrupts what is overdue, until the claimer has left.
-    fn supervise(self: &Arc<Shared>, stop: &Stop, claimer: &thread::JoinHandle<Result<()>>) -> Result<()> {
+    fn supervise(self: &Arc<Shared>, stop: &Stop, left: &Receiver<Result<()>>) -> Result<()> {
         [listener::run, reporter::run, cleaner::run]
             .into_iter()
             .try_for_each(|work: fn(&Shared)| self.spawn(work))?;
         (0..self.worker.concurrency).try_for_each(|_| self.spawn(slot::run))?;
         let mut stopped_at = None;
-        while !claimer.is_finished() {
+        loop {
+            match left.recv_timeout(TICK) {
+                Ok(outcome) => return outcome,
+                Err(RecvTimeoutError::Disconnected) => return Err(Error::failed("the worker has panicked")),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
             if stop.is_requested() && stopped_at.is_none() {
                 self.pool.stop_claiming();
                 tracing::info!("stopping; running tasks have {:?} to end", self.worker.grace);
                 stopped_at = Some(Instant::now());
             }
             match stopped_at.and_then(|time| time.elapsed().checked_sub(self.worker.grace)) {
-                Some(overdue) if overdue > 2 * PATIENCE => break,
+                Some(overdue) if overdue > 2 * PATIENCE => {
+                    return Err(Error::new(ErrorKind::Unreachable, "the queue's database does not answer")
+                        .fix("nothing is lost: the tasks that this worker held go to another when its lease ends"));
+                }
                 Some(_) => self.pool.interrupt(Interruption::Shutdown, |_| true),
                 None => {}
             }
             (0..self.pool.enforce_time()).try_for_each(|_| self.spawn(slot::run))?;
-            thread::sleep(TICK);
         }
-        Ok(())
     }
 
     /// Runs `work` until it succeeds, with a new connection after each failure.

@@ -17,6 +17,7 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 /// How much work is claimed ahead.
 const MOMENT: Duration = Duration::from_millis(100);
 const MAX_AHEAD: usize = 4000;
+const MAX_FOLLOWERS: usize = 15;
 /// A task that has found no slot for this long goes back, for another worker to take.
 const MAX_WAIT: Duration = Duration::from_secs(1);
 /// While more tasks are at hand, endings gather for this long, or until there are this many.
@@ -51,9 +52,17 @@ struct State {
 
 struct Running {
     attempt: Arc<Attempt>,
+    /// The rest of its convoy.
+    followers: Vec<Arc<Attempt>>,
     since: Instant,
     /// An interruption may come just before the work that it was meant for, so it is repeated.
     interrupt_again: Instant,
+}
+
+impl Running {
+    fn attempts(&self) -> impl Iterator<Item = &Arc<Attempt>> {
+        [&self.attempt].into_iter().chain(&self.followers)
+    }
 }
 
 pub(super) enum Next {
@@ -140,7 +149,7 @@ impl Pool {
 
     pub fn held(&self) -> HashSet<i64> {
         let state = self.lock();
-        let attempts = state.waiting.iter().chain(state.running.iter().map(|running| &running.attempt));
+        let attempts = state.waiting.iter().chain(state.running.iter().flat_map(Running::attempts));
         let ended = state.ended.iter().map(|(token, _)| token.task).chain(state.reporting.iter().copied());
         attempts.map(|attempt| attempt.task.id).chain(ended).collect()
     }
@@ -155,7 +164,7 @@ impl Pool {
     pub fn add(&self, attempts: Vec<Arc<Attempt>>) {
         let count = attempts.len();
         let mut state = self.lock();
-        state.waiting_bytes += attempts.iter().map(|attempt| attempt.task.args.len()).sum::<usize>();
+        state.waiting_bytes += bytes(&attempts);
         state.waiting.extend(attempts);
         let wakes_all = count >= state.concurrency;
         drop(state);
@@ -179,7 +188,13 @@ impl Pool {
                 && let Some(attempt) = state.waiting.pop_front()
             {
                 state.waiting_bytes -= attempt.task.args.len();
-                state.running.push(Running { attempt: attempt.clone(), since: now, interrupt_again: now });
+                let running = Running {
+                    attempt: attempt.clone(),
+                    followers: Vec::new(),
+                    since: now,
+                    interrupt_again: now,
+                };
+                state.running.push(running);
                 return Next::Task(attempt);
             }
             let Some(left) = patience.checked_sub(now - asked_at) else { return Next::Idle };
@@ -187,14 +202,52 @@ impl Pool {
         }
     }
 
+    /// Takes waiting tasks that can go to the server with `leader`: none unless many wait for each slot,
+    /// which they do only while tasks are quick.
+    pub fn take_followers(&self, leader: &Arc<Attempt>) -> Vec<Arc<Attempt>> {
+        let mut state = self.lock();
+        let Some(place) = state.place_of(leader) else { return Vec::new() };
+        let wanted = (state.waiting.len() / (2 * state.concurrency)).min(MAX_FOLLOWERS);
+        let (mut followers, mut next) = (Vec::new(), 0);
+        while followers.len() < wanted && next < state.waiting.len().min(8 * wanted) {
+            match state.waiting[next].can_follow(leader) {
+                true => followers.extend(state.waiting.remove(next)),
+                false => next += 1,
+            }
+        }
+        state.waiting_bytes -= bytes(&followers);
+        state.running[place].followers.clone_from(&followers);
+        followers
+    }
+
+    /// Takes each follower's ending, in order. One that has none waits for a slot again.
+    pub fn end_followers(&self, leader: &Arc<Attempt>, endings: Vec<Option<Ending>>) {
+        let mut state = self.lock();
+        let Some(place) = state.place_of(leader) else { return };
+        for (follower, ending) in
+            std::mem::take(&mut state.running[place].followers).into_iter().zip(endings).rev()
+        {
+            match ending {
+                Some(ending) => self.note_ending(&mut state, &follower, ending),
+                None => {
+                    state.waiting_bytes += follower.task.args.len();
+                    state.waiting.push_front(follower);
+                    self.for_slots.notify_one();
+                }
+            }
+        }
+    }
+
     /// Returns false if the attempt had been left behind, and another slot has taken its slot's place.
     pub fn end(&self, attempt: &Arc<Attempt>, ending: Ending) -> bool {
         let mut state = self.lock();
-        let Some(place) = state.running.iter().position(|running| Arc::ptr_eq(&running.attempt, attempt))
-        else {
-            return false;
-        };
-        state.running.swap_remove(place);
+        let Some(place) = state.place_of(attempt) else { return false };
+        state.remove_running(place);
+        self.note_ending(&mut state, attempt, ending);
+        true
+    }
+
+    fn note_ending(&self, state: &mut State, attempt: &Attempt, ending: Ending) {
         state.ended.push((attempt.token(), ending));
         state.advance_pace();
         state.pace.1 += 1;
@@ -205,7 +258,6 @@ impl Pool {
             state.is_claimer_waiting = false;
             self.for_claimer.notify_one();
         }
-        true
     }
 
     /// Gives back tasks that the database says are this worker's, but that never arrived.
@@ -265,14 +317,18 @@ impl Pool {
             running.interrupt_again = now + PATIENCE / 2;
         }
         let is_stuck =
-            |running: &mut Running| running.attempt.interruption().is_some_and(|(_, at)| now - at > PATIENCE);
-        let stuck: Vec<_> = state.running.extract_if(.., is_stuck).map(|running| running.attempt).collect();
-        state.ended.extend(stuck.iter().map(|attempt| (attempt.token(), super::slot::ending(attempt, None))));
+            |running: &Running| running.attempt.interruption().is_some_and(|(_, at)| now - at > PATIENCE);
+        let mut stuck = 0;
+        while let Some(place) = state.running.iter().position(is_stuck) {
+            let attempt = state.remove_running(place);
+            state.ended.push((attempt.token(), super::slot::ending(&attempt, None)));
+            stuck += 1;
+        }
         self.return_waiting(&mut state, |attempt| is_stopping || now - attempt.claimed_at > MAX_WAIT);
         if state.is_claimer_waiting && state.room().tasks > 0 {
             self.for_claimer.notify_one();
         }
-        stuck.len()
+        stuck
     }
 
     fn return_waiting(&self, state: &mut State, is_chosen: impl Fn(&Attempt) -> bool) {
@@ -310,6 +366,17 @@ impl State {
             && self.reporting.is_empty()
     }
 
+    fn place_of(&self, attempt: &Arc<Attempt>) -> Option<usize> {
+        self.running.iter().position(|running| Arc::ptr_eq(&running.attempt, attempt))
+    }
+
+    /// Followers that it still has go back to the queue.
+    fn remove_running(&mut self, place: usize) -> Arc<Attempt> {
+        let Running { attempt, followers, .. } = self.running.swap_remove(place);
+        self.ended.extend(followers.iter().map(|follower| (follower.token(), Ending::Returned)));
+        attempt
+    }
+
     fn advance_pace(&mut self) {
         let (began, count, _) = self.pace;
         if began.elapsed() > MOMENT {
@@ -336,6 +403,10 @@ impl State {
             for_suspect: suspect.is_none() && self.waiting.is_empty() && in_hand < self.concurrency,
         }
     }
+}
+
+fn bytes(attempts: &[Arc<Attempt>]) -> usize {
+    attempts.iter().map(|attempt| attempt.task.args.len()).sum()
 }
 
 fn wait<'a>(condition: &Condvar, state: MutexGuard<'a, State>, timeout: Duration) -> MutexGuard<'a, State> {

@@ -145,6 +145,33 @@ fn a_crash_of_the_remote_neither_loses_nor_repeats_an_effect() {
     assert_eq!(remote.sql("SELECT count(*), count(DISTINCT n) FROM effects"), "3000|3000");
 }
 
+/// Quick calls go to the server many at a time, and so meet each of these in company.
+#[test]
+fn among_many_quick_calls_each_has_its_own_outcome_and_transaction() {
+    let db = Database::postgres();
+    db.link().sql(
+        "CREATE TABLE effects (n int PRIMARY KEY, xid xid8 UNIQUE, is_in_convoy bool);
+         CREATE FUNCTION work(n int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN
+             INSERT INTO effects VALUES (n, pg_current_xact_id(), current_query() LIKE '%COMMIT%');
+             IF n % 97 = 0 THEN RAISE 'no luck with %.', n; END IF;
+             IF n % 89 = 0 THEN INSERT INTO effects VALUES (n); END IF;
+             IF n % 1500 = 0 THEN PERFORM pg_sleep(0.5); END IF;
+             RETURN -n;
+         END $$;
+         SELECT count(rowtide.enqueue('here', 'work', max_attempts => 1, args => CASE
+             WHEN n % 83 = 0 THEN '[\"x\"]' WHEN n % 79 = 0 THEN '[]' ELSE jsonb_build_array(n) END))
+         FROM generate_series(1, 4000) n",
+    );
+    db.drain(&["--concurrency", "2"]);
+    let wrong = "SELECT t.*, n FROM rowtide.tasks t LEFT JOIN effects ON n = id WHERE attempts <> 1 OR (CASE
+        WHEN id % 83 = 0 OR id % 79 = 0 THEN state = 'dead' AND n IS NULL AND error LIKE '%bad arguments%'
+        WHEN id % 97 = 0 THEN state = 'dead' AND n IS NULL AND error LIKE '%no luck with ' || id || '.%'
+        WHEN id % 89 = 0 THEN state = 'dead' AND n IS NULL AND error LIKE '%(n)=(' || id || ')%'
+        ELSE state = 'succeeded' AND result = (-n)::text END) IS NOT TRUE";
+    assert_eq!(db.sql(wrong), "");
+    assert_eq!(db.sql("SELECT bool_or(is_in_convoy) FROM effects"), "t");
+}
+
 #[test]
 fn receipts_go_with_their_tasks() {
     let db = with_effects();

@@ -1,5 +1,6 @@
 //! Procedures and functions on a PostgreSQL server.
 
+mod convoy;
 mod signature;
 
 use std::collections::HashMap;
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use postgres::error::SqlState;
 use postgres::{SimpleQueryMessage, SimpleQueryRow};
-use rowtide_db::{Connection, Engine, Error, Location, Result, params};
+use rowtide_db::{Connection, Engine, Error, ErrorKind, Location, Result};
 
 use self::signature::Signature;
 use super::{Attempt, Interrupter, Receipt, arguments, bounded, too_large};
@@ -33,7 +34,7 @@ pub(super) enum Call {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Returns {
     Nothing,
-    /// One column of JSON.
+    /// The statement is a query for one text of JSON.
     Json,
     /// A procedure's output parameters.
     Outputs,
@@ -99,43 +100,53 @@ impl Postgres {
             Err(error) => error,
         };
         // If the connection is gone, the first error says best why.
-        self.db
-            .batch("ROLLBACK")
-            .map_err(|_| Error::new(rowtide_db::ErrorKind::Unreachable, error.cause()))?;
-        let earlier = "SELECT result FROM rowtide_worker.receipts WHERE task = $1 AND nonce = $2";
-        match self.db.query_opt(earlier, params![attempt.task.id, attempt.task.nonce]) {
-            Ok(Some(result)) => Ok(result),
-            found => {
-                self.has_receipts = found.is_ok();
-                Err(error)
-            }
-        }
+        let mut found =
+            self.recover(&[attempt]).map_err(|_| Error::new(ErrorKind::Unreachable, error.cause()))?;
+        found.remove(&attempt.task.id).ok_or(error)
     }
 
-    /// With no result to store, the whole transaction is one round trip.
+    /// Ends a transaction that has failed, and returns the results of those tasks that have taken effect.
+    fn recover(&mut self, attempts: &[&Attempt]) -> Result<Results> {
+        self.db.batch("ROLLBACK")?;
+        self.results(attempts).or_else(|error| {
+            self.has_receipts = false;
+            if error.kind() == ErrorKind::Unreachable { Err(error) } else { Ok(Results::new()) }
+        })
+    }
+
+    /// It writes, so that its commit waits for the disk: a receipt may be from a convoy that was cut short.
+    fn results(&mut self, attempts: &[&Attempt]) -> Result<Results> {
+        let rows = self.run(&format!(
+            "{}UPDATE rowtide_worker.receipts SET result = result WHERE {} RETURNING task, result",
+            self.durably(),
+            is_one_of(attempts.iter().map(|attempt| attempt.receipt()))
+        ))?;
+        let result =
+            |row: &SimpleQueryRow| Some((row.get(0)?.parse().ok()?, row.get(1).and_then(from_stored)));
+        Ok(rows.iter().filter_map(result).collect())
+    }
+
+    fn durably(&self) -> &'static str {
+        if self.commits_lazily { "SET LOCAL synchronous_commit = local;" } else { "" }
+    }
+
     fn transact(&mut self, statement: &str, returns: Returns, attempt: &Attempt) -> Result<Option<String>> {
-        let (task, nonce) = (attempt.task.id, attempt.task.nonce);
-        let durable = if self.commits_lazily { "SET LOCAL synchronous_commit = local;" } else { "" };
-        let work =
-            format!("{durable}INSERT INTO rowtide_worker.receipts VALUES ({task}, {nonce});{statement}");
-        if returns == Returns::Nothing {
-            return self.run(&work).map(|_| None);
+        let work = format!("{}{}", self.durably(), with_receipt(statement, returns, attempt));
+        if returns != Returns::Outputs {
+            let row = self.run(&work)?.pop().filter(|_| returns == Returns::Json);
+            return Ok(row.and_then(|row| from_stored(row.get(0)?)));
         }
         // A worker that freezes between the two round trips must not hold the receipt for ever.
-        let row =
+        let rows =
             self.run(&format!("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'; {work}"))?;
-        let result = row.and_then(|row| match returns {
-            Returns::Outputs => bounded(outputs(&row)),
-            _ => row.get(0).and_then(|json| bounded(if json.is_empty() { too_large() } else { json.into() })),
-        });
+        let result = rows.last().and_then(|row| bounded(outputs(row)));
         attempt.go_on()?;
         let stored = result.as_ref().map_or("NULL".into(), |json| Engine::Postgres.text(json));
-        self.run(&format!("UPDATE rowtide_worker.receipts SET result = {stored} WHERE task = {task} AND nonce = {nonce}; COMMIT"))?;
+        self.run(&format!("{}; COMMIT", store_result(&stored, attempt)))?;
         Ok(result)
     }
 
-    /// Returns the last row.
-    fn run(&mut self, statements: &str) -> Result<Option<SimpleQueryRow>> {
+    fn run(&mut self, statements: &str) -> Result<Vec<SimpleQueryRow>> {
         let messages = self.db.postgres().client().simple_query(statements).map_err(|error| {
             // An error with a position in our own text is about an argument, and not from inside.
             let is_bad_value = error.code().map(SqlState::code).is_some_and(|code| code.starts_with("22"))
@@ -144,23 +155,50 @@ impl Postgres {
                 });
             if is_bad_value { arguments::bad(Error::from(error).cause()) } else { error.into() }
         })?;
-        Ok(messages
-            .into_iter()
-            .rev()
-            .find_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None }))
+        let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };
+        Ok(messages.into_iter().filter_map(row).collect())
     }
 
     /// Returns whether the database has receipts of T-SQL procedures too.
     pub fn forget(&mut self, receipts: &[Receipt]) -> Result<bool> {
         if self.has_receipts {
-            let pairs: Vec<_> = receipts.iter().map(|(task, nonce)| format!("({task}, {nonce})")).collect();
             self.db.batch(&format!(
-                "DELETE FROM rowtide_worker.receipts WHERE (task, nonce) IN (VALUES {})",
-                pairs.join(", ")
+                "DELETE FROM rowtide_worker.receipts WHERE {}",
+                is_one_of(receipts.iter().copied())
             ))?;
         }
         self.db.query_one("SELECT to_regclass('public.task_receipts') IS NOT NULL", &[])
     }
+}
+
+/// What the tasks that have taken effect returned, by their ids.
+type Results = HashMap<i64, Option<String>>;
+
+/// The statements of a task's transaction.
+fn with_receipt(statement: &str, returns: Returns, attempt: &Attempt) -> String {
+    let (task, nonce) = attempt.receipt();
+    let receipt = format!("INSERT INTO rowtide_worker.receipts VALUES ({task}, {nonce})");
+    match returns {
+        Returns::Json => {
+            format!("{receipt};{} RETURNING result", store_result(&format!("({statement})"), attempt))
+        }
+        _ => format!("{receipt};{statement}"),
+    }
+}
+
+fn store_result(value: &str, attempt: &Attempt) -> String {
+    let (task, nonce) = attempt.receipt();
+    format!("UPDATE rowtide_worker.receipts SET result = {value} WHERE task = {task} AND nonce = {nonce}")
+}
+
+/// An empty text stands for a result that is too large.
+fn from_stored(json: &str) -> Option<String> {
+    bounded(if json.is_empty() { too_large() } else { json.into() })
+}
+
+fn is_one_of(receipts: impl Iterator<Item = Receipt>) -> String {
+    let pairs: Vec<_> = receipts.map(|(task, nonce)| format!("({task}, {nonce})")).collect();
+    format!("(task, nonce) IN (VALUES {})", pairs.join(", "))
 }
 
 /// An object of the parameters' text forms.

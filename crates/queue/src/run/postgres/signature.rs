@@ -82,6 +82,11 @@ pub(super) fn bind(procedure: &str, signatures: &[Signature], arguments: &[Argum
 }
 
 impl Signature {
+    /// Whether the server can do all of a task's transaction with no word from the worker.
+    pub fn needs_one_round_trip(&self) -> bool {
+        !self.is_tsql && (self.is_void || !self.is_procedure)
+    }
+
     fn inputs(&self) -> impl Iterator<Item = &Parameter> {
         self.parameters.iter().filter(|parameter| parameter.is_input())
     }
@@ -114,7 +119,6 @@ impl Signature {
             }));
         }
         let call = format!("{}({})", self.name, list.join(", "));
-        // An empty text stands for a result that is too large to send.
         let json = |query: String| {
             format!(
                 "SELECT CASE WHEN octet_length(r) > {MAX_RESULT_BYTES} THEN '' ELSE r END FROM ({query} OFFSET 0) result(r)"
