@@ -8,9 +8,9 @@ use rowtide_db::{Engine, Error, FromValue, Result, Value, catalog, record};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-pub(crate) const MAX_ARGUMENT_BYTES: usize = 8 << 20;
+pub const MAX_ARGUMENT_BYTES: usize = 8 << 20;
 /// Keys are indexed, and PostgreSQL's index entries hold about 2,700 bytes.
-pub(crate) const MAX_NAME_BYTES: usize = 1000;
+pub const MAX_NAME_BYTES: usize = 1000;
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// What a task runs.
