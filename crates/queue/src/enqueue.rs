@@ -16,7 +16,8 @@ const STATEMENT_BYTES: usize = 1 << 20;
 /// The schema or the function is missing, or the function finds a flaw.
 const REFUSALS: [&str; 3] = ["3F000", "42883", "22023"];
 /// Tasks' [`fields`] and first states, from a JSON array.
-const ROWS: &str = "json_to_recordset($1) AS task(a text, b text, c text, d text, e text, f int, g timestamptz,
+const ROWS: &str =
+    "json_to_recordset($1) AS task(a text, b text, c text, d text, e text, f int, g timestamptz,
     h text, i text, j int, k bigint, l bigint, m text, n text)";
 const ROW_KEYS: [&str; 14] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n"];
 

@@ -18,7 +18,8 @@ pub fn merge(db: &mut Connection, server: &str, prefix: &str) -> Result<()> {
 /// Whether an unfinished task has this order key.
 pub fn is_in_use(db: &mut Connection, server: &str, order_key: &str) -> Result<bool> {
     let server = servers::get(db, server)?.key;
-    let next = "SELECT order_key FROM rowtide.live_tasks WHERE server = $1 AND order_key >= $2 AND cron IS NULL
+    let next =
+        "SELECT order_key FROM rowtide.live_tasks WHERE server = $1 AND order_key >= $2 AND cron IS NULL
                 ORDER BY order_key LIMIT 1";
     Ok(store::is_installed(db)?
         && db.query_opt::<String>(next, params![server, order_key])?.is_some_and(|next| next == order_key))

@@ -11,6 +11,7 @@ on_both_engines!(
     procedures_run_over_tds,
     enqueuing_is_part_of_the_transaction,
     enqueuing_refuses_what_it_can_know,
+    enqueuing_takes_a_right,
 );
 
 const NOTE: &str = "CREATE TABLE effects (n bigint)\nGO\nCREATE PROCEDURE note @n bigint AS INSERT effects VALUES (@n)\nGO\n";
@@ -160,4 +161,16 @@ fn enqueuing_refuses_what_it_can_know(db: &Database) {
         let statement = format!("EXEC rowtide.enqueue {arguments}");
         run(&mut db.command(&["sql", "-q", &statement]), "").fails_with(&[cause]);
     }
+}
+
+fn enqueuing_takes_a_right(db: &Database) {
+    let mut endpoint = TdsServer::start(db);
+    let server = endpoint.backend.link().clone();
+    let login = format!("CREATE LOGIN clerk WITH PASSWORD = '{}'", TdsServer::PASSWORD);
+    tsql(&server, &format!("{login}\nGO\nUSE shop\nCREATE USER clerk FOR LOGIN clerk")).ok();
+    let enqueue = "EXEC rowtide.enqueue 'here', @program = 'any'";
+    endpoint.sqlcmd(enqueue).ok();
+    endpoint.user = "clerk";
+    endpoint.sqlcmd(enqueue).fails_with(&["permission"]);
+    assert_eq!(server.count(State::Ready), 1);
 }

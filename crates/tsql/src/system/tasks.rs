@@ -43,7 +43,8 @@ fn task(given: [SqlValue; INPUTS]) -> rowtide_db::Result<NewTask> {
     let [server, procedure, args, database, program, priority, run_at, rest @ ..] = given;
     let [key, order_key, max_attempts, timeout, retry_delay, cron] = rest;
     let text = |value: SqlValue| value.text().map(String::from);
-    let task = NewTask::new(server.name().unwrap_or_default(), Work::either(procedure.name(), program.name())?);
+    let task =
+        NewTask::new(server.name().unwrap_or_default(), Work::either(procedure.name(), program.name())?);
     Ok(NewTask {
         args: text(args).unwrap_or(task.args),
         database: database.name().map(Into::into),
