@@ -12,6 +12,9 @@ use crate::{NewTask, OpenTsql, Work, store};
 /// A server that is down must not hold up whoever enqueues for it.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// A TDS server cannot open the database. It may only be offline, so a worker does try again.
+const NO_DATABASE: &str = "4060";
+
 /// Refuses tasks that are known to be hopeless. What cannot be found out from here passes.
 pub struct Checker {
     open_tsql: Option<OpenTsql>,
@@ -66,7 +69,8 @@ impl Checker {
 
 /// Keeps only an error that says that the task itself is wrong.
 fn known<T>(outcome: Result<Option<T>>) -> Result<Option<T>> {
-    outcome.or_else(|error| if error.kind() == ErrorKind::Invalid { Err(error) } else { Ok(None) })
+    let is_wrong = |error: &Error| error.kind() == ErrorKind::Invalid || error.sql_state() == Some(NO_DATABASE);
+    outcome.or_else(|error| if is_wrong(&error) { Err(error) } else { Ok(None) })
 }
 
 /// `None` if no worker is running.

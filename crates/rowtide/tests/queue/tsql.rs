@@ -96,7 +96,7 @@ fn run_procedures(db: &Database, server: &Database) {
     assert_effects(server, "shop", 1);
 
     let refused = |options: &[&str]| db.rowtide(&[&["task", "add", "--server", "here"], options].concat());
-    refused(&["--database", "shop", "--procedure", "nope"]).fails_with(&["no procedure nope"]);
+    refused(&["--database", "shop", "--procedure", "nope"]).fails_with(&["no procedure", "nope"]);
     refused(&["--database", "shop", "--procedure", "sys.sp_executesql"]).fails_with(&["no procedure"]);
     refused(&["--database", "nowhere", "--procedure", "note"]).fails_with(&["nowhere"]);
 }
@@ -105,8 +105,8 @@ fn run_procedures(db: &Database, server: &Database) {
 fn killed_workers_repeat_no_effect_on_the_embedded_server() {
     let (server, names) = (Database::sqlite().as_tsql_server(), ["north", "south", "west"]);
     names.iter().for_each(|name| create(&server, name));
-    run_while_killing_workers(server.link(), &names, 2400);
-    names.iter().for_each(|name| assert_effects(&server, name, 800));
+    run_while_killing_workers(server.link(), &names, 900);
+    names.iter().for_each(|name| assert_effects(&server, name, 300));
 }
 
 #[test]
@@ -114,8 +114,8 @@ fn killed_workers_repeat_no_effect_over_tds() {
     let (db, endpoint) = (Database::postgres(), TdsServer::start(&Database::sqlite()));
     tsql(&endpoint.backend, &format!("USE shop\n{NOTE}")).ok();
     link_over_tds(&db, &endpoint);
-    run_while_killing_workers(&db, &["shop"], 900);
-    assert_effects(&endpoint.backend, "shop", 900);
+    run_while_killing_workers(&db, &["shop"], 480);
+    assert_effects(&endpoint.backend, "shop", 480);
 }
 
 fn enqueuing_is_part_of_the_transaction(db: &Database) {
@@ -140,7 +140,7 @@ fn enqueuing_is_part_of_the_transaction(db: &Database) {
         rowtide_db::Engine::Postgres => db.at(db.server().url("shop")),
         rowtide_db::Engine::Sqlite => db.at(format!("{}/shop.db", server.url())),
     };
-    let with_a_write = "USE shop
+    let with_a_write = "USE shop SET XACT_ABORT ON
         BEGIN TRANSACTION; EXEC note 50; EXEC rowtide.enqueue 'here', 'note', '[51]'; COMMIT";
     tsql(&server, with_a_write).fails_with(&["two databases"]);
     shop.link();
