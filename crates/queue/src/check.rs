@@ -69,7 +69,8 @@ impl Checker {
 
 /// Keeps only an error that says that the task itself is wrong.
 fn known<T>(outcome: Result<Option<T>>) -> Result<Option<T>> {
-    let is_wrong = |error: &Error| error.kind() == ErrorKind::Invalid || error.sql_state() == Some(NO_DATABASE);
+    let is_wrong =
+        |error: &Error| error.kind() == ErrorKind::Invalid || error.sql_state() == Some(NO_DATABASE);
     outcome.or_else(|error| if is_wrong(&error) { Err(error) } else { Ok(None) })
 }
 

@@ -3,7 +3,7 @@
 use rowtide_db::Backoff;
 
 use crate::sync::{self, Job, Request, Until};
-use crate::{Error, Location, Result, Stop, jobs};
+use crate::{Error, Location, Result, Stop, jobs, queue};
 
 /// Defines and runs the syncs, with the source's jobs beside them, until all have ended. Returns the
 /// first error; any others are logged.
@@ -33,6 +33,11 @@ pub fn serve(source: &Location, requests: &[Request], stop: &Stop) {
     });
 }
 
+/// Lets the job deliver to a `queue:` target.
+pub fn with_queue(job: Job) -> Job {
+    Job { queue: Some(queue::changes::QUEUE), ..job }
+}
+
 fn log(error: &Error) {
     tracing::error!("{}", error.to_string().replace('\n', "; "));
 }
@@ -51,7 +56,9 @@ fn side_by_side<T: Send>(requests: &[Request], work: impl Fn(&Request) -> T + Sy
 fn define(source: &Location, request: &Request, until: Until, stop: &Stop) -> Result<Job> {
     let mut backoff = Backoff::default();
     loop {
-        match source.connect().and_then(|mut db| sync::define(&mut db, request, stop)) {
+        let checked =
+            source.connect().and_then(|mut db| queue::changes::check(&mut db, request).map(|()| db));
+        match checked.and_then(|mut db| sync::define(&mut db, request, stop)).map(with_queue) {
             Err(error) if error.is_transient() && until == Until::Stopped && !stop.is_requested() => {
                 tracing::warn!("the sync will try again: {}", error.cause());
                 backoff.pause(stop);

@@ -24,6 +24,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod changes;
 mod tsql;
 
 pub use rowtide_queue::*;

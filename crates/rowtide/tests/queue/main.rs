@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bloat;
+mod changes;
 mod copies;
 mod handlers;
 mod keys;

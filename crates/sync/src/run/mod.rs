@@ -21,6 +21,7 @@ use self::session::Session;
 use crate::mask::MaskKey;
 use crate::registry::{self, Stored};
 use crate::target::Address;
+use crate::target::queue::Queue;
 
 /// How often a process that is not working looks whether it should be.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -38,6 +39,8 @@ pub struct Job {
     /// By default, that of [`MaskKey::from_environment`].
     pub mask_key: Option<MaskKey>,
     pub replaces_source: bool,
+    /// What a `queue:` target needs.
+    pub queue: Option<Queue>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +61,7 @@ impl Job {
             state: definition.state_url.map_or_else(|| Ok(db.location()), |url| url.parse())?,
             mask_key: None,
             replaces_source: false,
+            queue: None,
         })
     }
 

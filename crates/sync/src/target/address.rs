@@ -10,6 +10,7 @@ use rowtide_model::TableName;
 
 use super::database::Database;
 use super::json_lines::JsonLines;
+use super::queue::Procedure;
 use super::{Checkpoints, Nature, Target};
 use crate::Job;
 
@@ -25,13 +26,14 @@ pub struct Address {
 enum Kind {
     Database(Location),
     StandardOutput,
+    Queue(Procedure),
 }
 
 impl Address {
     pub fn nature(&self) -> Nature {
         match self.kind {
             Kind::Database(_) => Nature::Tables,
-            Kind::StandardOutput => Nature::Stream,
+            Kind::StandardOutput | Kind::Queue(_) => Nature::Stream,
         }
     }
 
@@ -51,6 +53,7 @@ impl Address {
                 }
                 Box::new(Database::open(location)?)
             }
+            Kind::Queue(procedure) => procedure.open(job)?,
             Kind::StandardOutput => {
                 let output = BufWriter::with_capacity(64 * 1024, std::io::stdout());
                 Box::new(JsonLines::new(output, Checkpoints::open(job.state.connect()?)?))
@@ -62,7 +65,7 @@ impl Address {
     pub fn location(&self) -> Option<&Location> {
         match &self.kind {
             Kind::Database(location) => Some(location),
-            Kind::StandardOutput => None,
+            _ => None,
         }
     }
 
@@ -96,6 +99,7 @@ impl Address {
             }
             Kind::Database(server) => server.to_string().rsplit('/').next().unwrap_or_default().to_owned(),
             Kind::StandardOutput => "stdout".into(),
+            Kind::Queue(_) => "queue".into(),
         }
     }
 }
@@ -107,6 +111,9 @@ impl FromStr for Address {
         let text = text.trim();
         if text == "-" {
             return Ok(Address { kind: Kind::StandardOutput, url: text.into() });
+        }
+        if let Some(procedure) = Procedure::parse(text)? {
+            return Ok(Address { url: procedure.to_string(), kind: Kind::Queue(procedure) });
         }
         let location = text.parse().map_err(|error: Error| error.context("the target"))?;
         let (location, url) = match location {
@@ -125,6 +132,7 @@ impl fmt::Display for Address {
         match &self.kind {
             Kind::Database(location) => location.fmt(f),
             Kind::StandardOutput => f.write_str("standard output"),
+            Kind::Queue(procedure) => procedure.fmt(f),
         }
     }
 }

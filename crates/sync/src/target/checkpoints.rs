@@ -157,6 +157,18 @@ impl Checkpoints {
         Ok(checkpoint)
     }
 
+    /// Saves in one transaction with what `write` writes to the same database.
+    pub fn save_with(
+        &mut self,
+        checkpoint: &Checkpoint,
+        write: impl FnOnce(&mut Connection) -> Result<()>,
+    ) -> Result<()> {
+        let claim = self.claim.as_mut().expect("a target is claimed before its first commit");
+        self.db.transaction(|db| claim.save(db, checkpoint).and_then(|()| write(db)))?;
+        claim.confirm(checkpoint);
+        Ok(())
+    }
+
     /// Delivers unless the claim is lost, and then saves. No transaction is open in between.
     pub fn save_after(
         &mut self,

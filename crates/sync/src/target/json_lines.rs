@@ -47,7 +47,7 @@ impl<W: Write + Send> Target for JsonLines<W> {
     }
 }
 
-fn format(shape: &Shape) -> (Value, rowtide_model::JsonLines) {
+pub(super) fn format(shape: &Shape) -> (Value, rowtide_model::JsonLines) {
     let columns = ["__$table"].into_iter().chain(shape.names());
     (shape.name.to_string().into(), rowtide_model::JsonLines::new(columns))
 }

@@ -7,6 +7,7 @@ mod address;
 pub(crate) mod checkpoints;
 pub(crate) mod database;
 mod json_lines;
+pub mod queue;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -80,7 +80,7 @@ pub fn run(action: Action, context: &Context) -> Result<()> {
         }
         Action::Finish { name, to } => {
             let job = Job::stored(db, &name, to.as_deref().map(str::parse).transpose()?)?;
-            print_finished(&sync::finish(db, &job, &stop_on_signal()?)?)
+            print_finished(&sync::finish(db, &rowtide::syncs::with_queue(job), &stop_on_signal()?)?)
         }
     }
 }

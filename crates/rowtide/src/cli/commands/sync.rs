@@ -44,7 +44,7 @@ struct Options {
     /// Tables, or patterns such as 'sales.*'
     #[arg(value_name = "TABLE")]
     tables: Vec<String>,
-    /// The target: a postgres:// URL, a SQLite file, or - for JSON lines
+    /// The target: a postgres:// URL, a SQLite file, queue:SERVER/PROCEDURE, or - for JSON lines
     #[arg(long, value_name = "URL|FILE|-")]
     to: Option<String>,
     /// A table or pattern that the patterns leave out
