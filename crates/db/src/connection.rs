@@ -240,6 +240,11 @@ impl Connection {
     /// Waits for a wake-up on `channel` since the last call. It may return early, and the first call
     /// does, so look for work after each return.
     pub fn wait(&mut self, channel: &'static str, timeout: Duration) -> Result<()> {
+        self.is_woken(channel, timeout).map(drop)
+    }
+
+    /// [`Connection::wait`], which also says whether it has returned before its time.
+    pub fn is_woken(&mut self, channel: &'static str, timeout: Duration) -> Result<bool> {
         match &mut self.session {
             Session::Postgres(session) => session.wait(channel, timeout),
             Session::Sqlite(session) => session.wait_for_commit(timeout),

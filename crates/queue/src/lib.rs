@@ -12,6 +12,7 @@
 
 mod check;
 mod control;
+pub mod dialogs;
 mod enqueue;
 mod inspect;
 pub mod order_keys;

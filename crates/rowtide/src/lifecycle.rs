@@ -38,6 +38,7 @@ pub fn uninstall(db: &mut Connection) -> Result<()> {
     crate::sync::uninstall(db)?;
     tracking::uninstall(db)?;
     capture::uninstall(db)?;
+    queue::dialogs::uninstall(db)?;
     queue::uninstall(db)?;
     crate::servers::uninstall(db)?;
     match installed_parts(db)?.first() {

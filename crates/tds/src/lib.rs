@@ -9,9 +9,12 @@
 //! - `response` and `token` encode results. `types` converts values in both directions.
 //! - `connection` runs one client on its own thread; `watch` notices cancels and stalled logins.
 //!
+//! A [`Client`] uses the same encodings the other way round, for linked servers.
+//!
 //! [MS-TDS]: https://learn.microsoft.com/openspecs/windows_protocols/ms-tds/
 
 mod backend;
+mod client;
 mod connection;
 #[cfg(test)]
 mod fuzz;
@@ -31,6 +34,7 @@ mod wire;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::{Backend, Cancel, Session};
+pub use client::{Client, CodePage};
 pub use listener::{Encryption, Listener, Settings};
 pub use tls::Certificate;
 

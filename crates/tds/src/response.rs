@@ -3,9 +3,7 @@
 use std::io;
 use std::sync::Mutex;
 
-use rowtide_model::tsql::{
-    Called, Command, Done, SessionChange, Sink, SqlColumn, SqlError, SqlType, SqlValue,
-};
+use rowtide_model::tsql::{Called, Done, SessionChange, Sink, SqlColumn, SqlError, SqlType, SqlValue};
 
 use crate::token::{self, DoneToken};
 use crate::types::put_value;
@@ -134,14 +132,8 @@ impl Sink for Response<'_> {
 
     fn done(&mut self, done: Done) -> io::Result<()> {
         let token = if done.in_procedure || self.is_in_call { token::DONE_IN_PROCEDURE } else { token::DONE };
-        let command = match done.command {
-            Command::Select => 0xC1,
-            Command::Insert => 0xC3,
-            Command::Delete => 0xC4,
-            Command::Update => 0xC5,
-            Command::Merge => 0x117,
-            Command::Other => 0,
-        };
+        let command =
+            crate::token::COMMANDS.iter().find(|(own, _)| *own == done.command).map_or(0, |(_, code)| *code);
         self.has_failed |= done.failed;
         let count = done.count.filter(|_| !self.has_failed);
         self.hold(token, count.map_or(0, |_| DoneToken::HAS_COUNT), command, count.unwrap_or(0))

@@ -1,6 +1,6 @@
 //! The tokens of which a response is made.
 
-use rowtide_model::tsql::{Output, SessionChange, SqlColumn, SqlError};
+use rowtide_model::tsql::{Command, Output, SessionChange, SqlColumn, SqlError};
 
 use crate::login::LoginRequest;
 use crate::types::{COLLATION, put_type, put_value};
@@ -8,20 +8,29 @@ use crate::types::{COLLATION, put_type, put_value};
 pub use rowtide_model::tsql::SERVER_VERSION;
 const SERVER_NAME: &str = "rowtide";
 
-const RETURN_STATUS: u8 = 0x79;
+pub const RETURN_STATUS: u8 = 0x79;
 pub const COLUMNS: u8 = 0x81;
-const ERROR: u8 = 0xAA;
-const INFO: u8 = 0xAB;
-const RETURN_VALUE: u8 = 0xAC;
+pub const ERROR: u8 = 0xAA;
+pub const INFO: u8 = 0xAB;
+pub const RETURN_VALUE: u8 = 0xAC;
 const LOGIN_ACK: u8 = 0xAD;
 pub const ROW: u8 = 0xD1;
-const ENVIRONMENT_CHANGE: u8 = 0xE3;
+pub const ENVIRONMENT_CHANGE: u8 = 0xE3;
 pub const DONE: u8 = 0xFD;
 pub const DONE_PROCEDURE: u8 = 0xFE;
 pub const DONE_IN_PROCEDURE: u8 = 0xFF;
 
+/// How a done token names the statement that it ends. Any other is 0.
+pub const COMMANDS: [(Command, u16); 5] = [
+    (Command::Select, 0xC1),
+    (Command::Insert, 0xC3),
+    (Command::Delete, 0xC4),
+    (Command::Update, 0xC5),
+    (Command::Merge, 0x117),
+];
+
 /// What an environment change is about.
-mod environment {
+pub mod environment {
     pub const DATABASE: u8 = 1;
     pub const LANGUAGE: u8 = 2;
     pub const PACKET_SIZE: u8 = 4;
@@ -33,7 +42,7 @@ mod environment {
 }
 
 /// The flags of a column or an output value.
-mod flag {
+pub mod flag {
     pub const NULLABLE: u16 = 0x01;
     pub const MAYBE_UPDATABLE: u16 = 0x08;
     pub const IDENTITY: u16 = 0x10;

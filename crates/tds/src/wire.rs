@@ -20,12 +20,12 @@ pub mod kind {
     pub const PRELOGIN: u8 = 0x12;
 }
 
-const HEADER_SIZE: usize = 8;
+pub const HEADER_SIZE: usize = 8;
 pub const DEFAULT_PACKET_SIZE: u16 = 4096;
 
-const END_OF_MESSAGE: u8 = 0x01;
+pub const END_OF_MESSAGE: u8 = 0x01;
 const IGNORE: u8 = 0x02;
-const RESET: u8 = 0x08;
+pub const RESET: u8 = 0x08;
 const RESET_BUT_KEEP_TRANSACTION: u8 = 0x10;
 
 /// What the first packet says about a message.

@@ -107,6 +107,11 @@ impl Error {
         Error::new(1222, "Lock request time out period exceeded.")
     }
 
+    pub fn cannot_read_past() -> Error {
+        let levels = "the READ COMMITTED or REPEATABLE READ isolation levels";
+        Error::new(650, format!("You can only specify the READPAST lock in {levels}."))
+    }
+
     pub fn cancelled() -> Error {
         Error::new(3617, "The request was cancelled.").ends(Ends::Request)
     }

@@ -13,10 +13,12 @@
 
 mod backend;
 mod bind;
+mod broker;
 mod catalog;
 mod error;
 mod extension;
 mod functions;
+mod linked;
 mod plan;
 mod print;
 mod run;
@@ -44,7 +46,11 @@ pub fn check(batch: &str) -> Vec<SqlError> {
     let syntax::Parsed { mut errors, calls, .. } = syntax::parse("", batch);
     let is_system =
         |name: &&syntax::ObjectName| name.is_in("sys") || name.name.to_ascii_lowercase().starts_with("xp_");
-    let lacking = calls.iter().filter(is_system).filter(|name| !run::is_built_in_procedure(name));
+    let lacking = calls
+        .iter()
+        .filter(|name| name.server.is_none())
+        .filter(is_system)
+        .filter(|name| !run::is_built_in_procedure(name));
     errors.extend(
         lacking.map(|name| error::Error::unsupported(format_args!("the procedure {name}")).at(name.at)),
     );

@@ -23,6 +23,8 @@ pub struct Needs {
     pub unless_unread: Vec<usize>,
     /// Their names must still mean these very tables.
     pub temporaries: Vec<Arc<Table>>,
+    /// It was made for what a variable or a linked server holds just now.
+    pub is_for_once: bool,
 }
 
 pub enum Plan {
@@ -43,6 +45,7 @@ pub enum Plan {
     /// `SELECT … INTO`, which is planned again as an `INSERT` once its table exists.
     Create(ObjectName, TableDefinition),
     Write(Box<Write>),
+    Remote(Box<crate::linked::RemotePlan>),
 }
 
 impl From<Write> for Plan {

@@ -55,6 +55,8 @@ struct Shared {
     catalog_version: AtomicU64,
     programs: Programs,
     system: system::ServerState,
+    linked: crate::linked::Registry,
+    bells: crate::broker::Bells,
 }
 
 impl Server {
@@ -85,6 +87,8 @@ impl Server {
             catalog_version: AtomicU64::new(0),
             programs: Programs::default(),
             system: system::ServerState::default(),
+            linked: Default::default(),
+            bells: Default::default(),
         })))
     }
 
@@ -143,6 +147,14 @@ impl Server {
 
     pub(crate) fn system(&self) -> &system::ServerState {
         &self.0.system
+    }
+
+    pub(crate) fn linked(&self) -> &crate::linked::Registry {
+        &self.0.linked
+    }
+
+    pub(crate) fn bells(&self) -> &crate::broker::Bells {
+        &self.0.bells
     }
 
     pub(crate) fn programs(&self) -> &Programs {

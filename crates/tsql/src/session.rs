@@ -43,6 +43,8 @@ pub struct Session {
     pub(crate) random: Random,
     pub(crate) cursors: Cursors,
     pub(crate) system: system::SessionState,
+    pub(crate) broker: crate::broker::SessionState,
+    pub(crate) linked: crate::linked::SessionState,
 }
 
 /// What `SET` changes. A procedure's changes end with it.
@@ -52,6 +54,8 @@ pub(crate) struct Options {
     pub xact_abort: bool,
     pub implicit_transactions: bool,
     pub format_only: bool,
+    /// `STATISTICS PROFILE`
+    pub shows_profile: bool,
     pub isolation: Isolation,
     pub lock_timeout: Option<Duration>,
     pub date_first: u8,
@@ -69,6 +73,7 @@ impl Default for Options {
             xact_abort: false,
             implicit_transactions: false,
             format_only: false,
+            shows_profile: false,
             isolation: Isolation::ReadCommitted,
             lock_timeout: None,
             date_first: 7,
@@ -114,6 +119,8 @@ impl Session {
             random: Random::default(),
             cursors: Cursors::default(),
             system: system::SessionState::default(),
+            broker: Default::default(),
+            linked: Default::default(),
         })
     }
 

@@ -262,13 +262,21 @@ impl Session {
         Ok(())
     }
 
-    pub(crate) fn wait(&mut self, channel: &'static str, timeout: Duration) -> Result<()> {
+    pub(crate) fn wait(&mut self, channel: &'static str, timeout: Duration) -> Result<bool> {
         if self.channels.insert(channel) {
-            return Ok(self.settled_client()?.batch_execute(&format!("LISTEN {}", quote(channel)))?);
+            self.settled_client()?.batch_execute(&format!("LISTEN {}", quote(channel)))?;
+            return Ok(true);
         }
         let mut notifications = self.client().notifications();
-        notifications.timeout_iter(timeout).next()?;
-        while notifications.iter().next()?.is_some() {}
-        Ok(())
+        let mut is_woken = notifications.timeout_iter(timeout).next()?.is_some();
+        while notifications.iter().next()?.is_some() {
+            is_woken = true;
+        }
+        drop(notifications);
+        if self.client().is_closed() {
+            // This fails, and says why.
+            self.client().check_connection()?;
+        }
+        Ok(is_woken)
     }
 }

@@ -113,16 +113,16 @@ impl Session {
     }
 
     /// SQLite tells no other process of a commit, so this polls: often after one, less when idle.
-    pub(crate) fn wait_for_commit(&mut self, timeout: Duration) -> Result<()> {
+    pub(crate) fn wait_for_commit(&mut self, timeout: Duration) -> Result<bool> {
         let start = Instant::now();
         loop {
             let version =
                 self.connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?;
             if self.seen_data_version.replace(version) != Some(version) {
                 self.last_commit_seen = Instant::now();
-                return Ok(());
+                return Ok(true);
             }
-            let Some(left) = timeout.checked_sub(start.elapsed()) else { return Ok(()) };
+            let Some(left) = timeout.checked_sub(start.elapsed()) else { return Ok(false) };
             let pause = (self.last_commit_seen.elapsed() / 20).clamp(LOCK_RETRY, Duration::from_millis(50));
             std::thread::sleep(pause.min(left));
         }

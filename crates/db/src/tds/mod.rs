@@ -45,41 +45,9 @@ pub enum Part {
 
 impl Client {
     pub fn connect(settings: &Settings) -> Result<Client> {
-        // Azure's gateway sends each client on to the machine that has its database.
-        let outcome = match Client::log_in(settings) {
-            Err(DriverError::Routing { host, port }) => {
-                Client::log_in(&Settings { host, port, ..settings.clone() })
-            }
-            outcome => outcome,
-        };
-        outcome.map_err(|error| {
-            let error = Error::from(error).context(format!("cannot connect to {settings}"));
-            let fix = match error.kind() {
-                ErrorKind::Unreachable => "check the host and port, and that the server is running",
-                _ => "check the login and the database; for a certificate of your own, add ca=FILE or trustServerCertificate=true",
-            };
-            error.fix(fix)
-        })
-    }
-
-    fn log_in(settings: &Settings) -> Result<Client, DriverError> {
-        let mut config = Config::new();
-        config.host(&settings.host);
-        config.application_name("rowtide");
-        config.authentication(AuthMethod::sql_server(
-            &settings.user,
-            settings.password.as_deref().unwrap_or(""),
-        ));
-        settings.database.iter().for_each(|database| config.database(database));
-        // The transport encrypts, and the socket keeps the time.
-        config.encryption(EncryptionLevel::NotSupported);
-        config.handshake_timeout(None);
-        config.command_timeout(None);
-        let (transport, socket) = Transport::open(settings)?;
-        let driver = finish(Driver::connect(config, AllowStdIo::new(transport)))?;
-        let client = Client { driver, socket: socket.into() };
-        client.set_timeout(None)?;
-        Ok(client)
+        let (driver, socket) =
+            open(settings, |config, transport| finish(Driver::connect(config, AllowStdIo::new(transport))))?;
+        Ok(Client { driver, socket: socket.into() })
     }
 
     /// How long the server may be silent before a call fails. After that the client is of no more use.
@@ -115,6 +83,57 @@ impl Client {
         let socket = self.socket.clone();
         move || drop(socket.shutdown(Shutdown::Both))
     }
+}
+
+/// A connection that has logged in, for a caller that speaks TDS itself; and a second handle on its socket.
+pub fn log_in(settings: &Settings) -> Result<(Transport, TcpStream)> {
+    open(settings, |config, mut transport| {
+        finish(tiberius::Client::connect(config, AllowStdIo::new(&mut transport))).map(drop)?;
+        Ok(transport)
+    })
+}
+
+/// The encoding of the `varchar` values that have this collation.
+pub fn code_page([a, b, c, d, sort_id]: [u8; 5]) -> Option<&'static encoding_rs::Encoding> {
+    tiberius::Collation::new(u32::from_le_bytes([a, b, c, d]), sort_id).encoding().ok()
+}
+
+fn open<T>(
+    settings: &Settings,
+    log_in: impl Fn(Config, Transport) -> Result<T, DriverError>,
+) -> Result<(T, TcpStream)> {
+    let attempt = |settings: &Settings| {
+        let (transport, socket) = Transport::open(settings)?;
+        let session = log_in(config(settings), transport)?;
+        socket.set_read_timeout(None).and_then(|()| socket.set_write_timeout(None))?;
+        Ok((session, socket))
+    };
+    // Azure's gateway sends each client on to the machine that has its database.
+    let outcome = match attempt(settings) {
+        Err(DriverError::Routing { host, port }) => attempt(&Settings { host, port, ..settings.clone() }),
+        outcome => outcome,
+    };
+    outcome.map_err(|error| {
+        let error = Error::from(error).context(format!("cannot connect to {settings}"));
+        let fix = match error.kind() {
+            ErrorKind::Unreachable => "check the host and port, and that the server is running",
+            _ => "check the login and the database; for a certificate of your own, add ca=FILE or trustServerCertificate=true",
+        };
+        error.fix(fix)
+    })
+}
+
+fn config(settings: &Settings) -> Config {
+    let mut config = Config::new();
+    config.host(&settings.host);
+    config.application_name("rowtide");
+    config.authentication(AuthMethod::sql_server(&settings.user, settings.password.as_deref().unwrap_or("")));
+    settings.database.iter().for_each(|database| config.database(database));
+    // The transport encrypts, and the socket keeps the time.
+    config.encryption(EncryptionLevel::NotSupported);
+    config.handshake_timeout(None);
+    config.command_timeout(None);
+    config
 }
 
 fn finish<T>(future: impl Future<Output = T>) -> T {

@@ -1,7 +1,7 @@
 //! The messages that a client sends once it is logged in.
 
 mod bulk;
-mod rpc;
+pub mod rpc;
 mod transaction;
 
 pub use bulk::BulkLoad;

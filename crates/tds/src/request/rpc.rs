@@ -10,8 +10,8 @@ const MAX_ARGUMENTS: usize = 2100;
 const BY_NUMBER: u16 = u16::MAX;
 const NEXT_CALL: u8 = 0xFF;
 
-const OUTPUT: u8 = 0x01;
-const DEFAULT: u8 = 0x02;
+pub const OUTPUT: u8 = 0x01;
+pub const DEFAULT: u8 = 0x02;
 const ENCRYPTED: u8 = 0x08;
 
 /// A remote procedure call. One message may hold several.

@@ -1,6 +1,8 @@
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use rowtide_model::tsql::{Decimal, Length, SqlType, SqlValue};
 
-use super::{FIXED, NO_LENGTH, NULL_CHUNKS, id, scalar};
+use super::{COLLATION, FIXED, NO_LENGTH, NULL_CHUNKS, id, scalar};
+use crate::client::CodePage;
 use crate::input::{Decoded, Input, malformed, unsupported, utf16};
 
 /// A type that a client declared. `text`, `ntext`, `image` and `xml` arrive as the `max` types.
@@ -8,7 +10,9 @@ use crate::input::{Decoded, Input, malformed, unsupported, utf16};
 pub struct TypeInfo {
     pub sql_type: SqlType,
     framing: Framing,
-    is_utf8: bool,
+    /// Of a text type.
+    collation: [u8; 5],
+    encoding: &'static Encoding,
 }
 
 /// How a value's length, and NULL, are told.
@@ -27,7 +31,7 @@ enum Framing {
 
 impl TypeInfo {
     fn new(sql_type: SqlType, framing: Framing) -> TypeInfo {
-        TypeInfo { sql_type, framing, is_utf8: false }
+        TypeInfo { sql_type, framing, collation: COLLATION, encoding: WINDOWS_1252 }
     }
 
     pub fn read(input: &mut impl Input) -> Decoded<TypeInfo> {
@@ -74,6 +78,35 @@ impl TypeInfo {
         Ok(info)
     }
 
+    /// Reads the type of a column that a server sends, whose `varchar` may have any code page.
+    pub fn read_result(input: &mut impl Input, code_page: CodePage) -> Decoded<TypeInfo> {
+        let mut info = TypeInfo::read(input)?;
+        if info.framing == Framing::FourBytes {
+            for _part_of_table_name in 0..input.u8()? {
+                let units = input.u16()?;
+                input.text(units)?;
+            }
+            info.framing = Framing::Pointer;
+        }
+        if matches!(info.sql_type, SqlType::Char(_) | SqlType::VarChar(_)) && info.encoding != UTF_8 {
+            let unknown = || unsupported("the code page of a varchar column; cast it to nvarchar");
+            info.encoding = code_page(info.collation).ok_or_else(unknown)?;
+        }
+        Ok(info)
+    }
+
+    /// Our `varchar` holds only Windows-1252, so any other becomes `nvarchar`.
+    pub fn result_type(&self) -> SqlType {
+        match self.sql_type {
+            _ if self.encoding == WINDOWS_1252 => self.sql_type,
+            SqlType::Char(length @ ..=4000) | SqlType::VarChar(Length::Limit(length @ ..=4000)) => {
+                SqlType::NVarChar(Length::Limit(length))
+            }
+            SqlType::Char(_) | SqlType::VarChar(_) => SqlType::NVarChar(Length::Max),
+            other => other,
+        }
+    }
+
     fn read_fixed(id: u8, input: &mut impl Input) -> Decoded<TypeInfo> {
         let found = if FIXED.iter().any(|fixed| fixed.2 == id) {
             let size = input.u8()?;
@@ -92,7 +125,8 @@ impl TypeInfo {
     fn with_collation(mut self, input: &mut impl Input) -> Decoded<TypeInfo> {
         const UTF8: u8 = 0x04;
         if !matches!(self.sql_type, SqlType::Binary(_) | SqlType::VarBinary(_)) {
-            self.is_utf8 = input.array::<5>()?[3] & UTF8 != 0;
+            self.collation = input.array()?;
+            self.encoding = if self.collation[3] & UTF8 != 0 { UTF_8 } else { WINDOWS_1252 };
         }
         Ok(self)
     }
@@ -106,11 +140,9 @@ impl TypeInfo {
                 utf16(bytes.strip_prefix(b"\xFF\xFE").unwrap_or(&bytes))?.into()
             }
             SqlType::NChar(_) | SqlType::NVarChar(_) => utf16(&bytes)?.into(),
-            SqlType::Char(_) | SqlType::VarChar(_) if self.is_utf8 => {
-                String::from_utf8(bytes).map_err(|_| invalid())?.into()
-            }
             SqlType::Char(_) | SqlType::VarChar(_) => {
-                encoding_rs::WINDOWS_1252.decode_without_bom_handling(&bytes).0.into_owned().into()
+                let text = self.encoding.decode_without_bom_handling_and_without_replacement(&bytes);
+                text.ok_or_else(invalid)?.into_owned().into()
             }
             _ => scalar::decode(self.sql_type, &bytes).ok_or_else(invalid)?,
         })

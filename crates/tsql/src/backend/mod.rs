@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use rowtide_db::{Connection, Engine, Location};
 use rowtide_model::tsql::{Isolation, SqlType, SqlValue};
 
-pub use self::cancel::Canceller;
+pub use self::cancel::{Canceller, Interrupt};
 pub use self::file::SharedFile;
 pub use self::postgres::{PERSISTENT_COLLATION, text as postgres_text};
 pub use self::sqlite::{call_signature, value as sqlite_value};

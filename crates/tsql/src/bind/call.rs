@@ -23,12 +23,18 @@ const CHOICES: [&str; 4] = ["coalesce", "isnull", "nullif", "choose"];
 
 /// Whether a name that has no schema, or the schema `sys`, is a function that we have.
 pub fn is_built_in(name: &ObjectName) -> bool {
+    let is_of_session =
+        name.schema.is_none() && functions::session::find(&name.name.to_ascii_lowercase()).is_some();
+    is_of_session || is_same_everywhere(name) || system::is_function(name)
+}
+
+/// Whether a function gives the same on every server, so that a linked one may compute it.
+pub fn is_same_everywhere(name: &ObjectName) -> bool {
     let lower = name.name.to_ascii_lowercase();
-    let is_ours = CHOICES.contains(&lower.as_str())
+    let is_pure = CHOICES.contains(&lower.as_str())
         || super::aggregate::is_aggregate(&lower)
-        || builtin(&lower).is_some()
-        || functions::session::find(&lower).is_some();
-    (is_ours && name.schema.is_none()) || system::is_function(name)
+        || builtin(&lower).is_some();
+    is_pure && name.schema.is_none()
 }
 
 fn builtin(name: &str) -> Option<&'static Builtin> {

@@ -6,6 +6,7 @@ mod condition;
 mod merge;
 mod output;
 mod query;
+mod remote;
 mod scope;
 mod select;
 mod source;
@@ -17,7 +18,7 @@ mod write;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::call::is_built_in;
+pub use self::call::{is_built_in, is_same_everywhere};
 use self::scope::Scope;
 pub use self::value::{coerce, stored};
 use crate::Session;
@@ -42,6 +43,9 @@ pub struct Binder<'a> {
     pub nodes: usize,
     depth: usize,
     max_recursion: u32,
+    /// The statement changes rows.
+    is_writing: bool,
+    origins: remote::Origins,
     pub needs: Needs,
 }
 
@@ -69,6 +73,8 @@ impl<'a> Binder<'a> {
             nodes: 0,
             depth: 0,
             max_recursion: 100,
+            is_writing: false,
+            origins: remote::Origins::default(),
             needs: Needs::default(),
         }
     }

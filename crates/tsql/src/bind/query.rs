@@ -59,6 +59,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn outermost_query(&mut self, query: &syntax::Query) -> Result<Query> {
+        if let Some(remote) = self.remote_query(query)? {
+            return Ok(remote);
+        }
         let whole = match &query.body {
             QueryBody::Select(select) => {
                 let Draft { select, names } = self.in_scope(|binder| binder.select(select, query))?;

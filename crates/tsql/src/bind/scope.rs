@@ -154,6 +154,7 @@ impl Binder<'_> {
         let scope = &mut self.text.scopes[level];
         let source = &scope.sources[place];
         let column = source.column(index);
+        self.origins.note_use(source.id, index);
         self.lowest_reference = self.lowest_reference.min(source.id);
         if let Some(right) = source.right {
             let used = &mut self.needs.rights[right].1.columns;

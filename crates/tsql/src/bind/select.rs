@@ -44,7 +44,8 @@ impl Binder<'_> {
 
     pub(super) fn filter(&mut self, filter: &Option<syntax::Expr>) -> Result<Option<Expr>> {
         self.scope().before_grouping = Some("WHERE");
-        self.optional(filter)?.map(with_lower_bound).transpose()
+        let unsent = self.unsent_filter(filter);
+        self.optional(unsent.as_ref().unwrap_or(filter))?.map(with_lower_bound).transpose()
     }
 
     /// Each value with its name.

@@ -35,6 +35,10 @@ impl Found {
     fn new(relation: Relation, columns: Vec<Column>) -> Found {
         Found { relation, columns, name: ObjectName::default(), right: None, base: None }
     }
+
+    fn remote(name: ObjectName, query: Query) -> Found {
+        Found { name, ..Found::new(Relation::Query(query.clone()), query.columns) }
+    }
 }
 
 impl Binder<'_> {
@@ -64,7 +68,8 @@ impl Binder<'_> {
             .into();
         // ON sees only the two sides of its own join.
         let hidden: Vec<_> = self.scope().sources.drain(..if is_lateral { 0 } else { start }).collect();
-        let on = self.optional(on)?;
+        let unsent = self.unsent_join_condition(on, kind, start, middle);
+        let on = self.optional(unsent.as_ref().unwrap_or(on))?;
         self.scope().sources.splice(..0, hidden);
         self.make_nullable(kind, start, middle);
         Ok(From::Join { left, kind, right, on })
@@ -72,7 +77,7 @@ impl Binder<'_> {
 
     /// The left side's sources start at `start`, and the right side's at `middle`.
     pub(super) fn make_nullable(&mut self, kind: JoinKind, start: usize, middle: usize) {
-        let sources = &mut self.scope().sources;
+        let sources = &mut self.text.scopes.last_mut().expect("a query is being bound").sources;
         let outer = match kind {
             JoinKind::Left | JoinKind::OuterApply => &mut sources[middle..],
             JoinKind::Right => &mut sources[start..middle],
@@ -80,6 +85,7 @@ impl Binder<'_> {
             _ => return,
         };
         for source in outer {
+            self.origins.note_outer_join(source.id);
             let locator = source.base.iter_mut().flat_map(|base| &mut base.locator);
             source.columns.iter_mut().chain(locator).for_each(|column| column.is_nullable = true);
         }
@@ -96,6 +102,11 @@ impl Binder<'_> {
         let found = self.find(source, is_target);
         self.scope().sources.extend(hidden);
         let mut found = found?;
+        if source.hints.skips_locked && !matches!(found.relation, Relation::Table(..)) {
+            return Err(Error::unsupported(
+                "READPAST on anything but a table; put the hint on the table itself",
+            ));
+        }
         if let Some(percent) = &source.sample_percent {
             found = self.sampled(found, percent)?;
         }
@@ -107,6 +118,7 @@ impl Binder<'_> {
             rename_columns(&mut columns, &name.name, &source.column_aliases)?;
         }
         let id = if let Relation::Recursion(id) = relation { id } else { self.new_source() };
+        self.origins.note_source(id, &relation);
         self.add_source(Visible { id, name, columns, right, base })?;
         Ok(From::source(id, relation))
     }
@@ -124,6 +136,11 @@ impl Binder<'_> {
                     &source.column_aliases,
                     is_target,
                 );
+            }
+            SourceKind::PassThrough(query) => {
+                let name =
+                    ObjectName { name: format!("OPENQUERY {}", self.next_source), ..ObjectName::default() };
+                return Ok(Found::remote(name, self.pass_through(query)?));
             }
             SourceKind::Changes(table, version) => (table, None, std::slice::from_ref(version)),
             SourceKind::Version(table, key, values) => (table, Some(&key[..]), &values[..]),
@@ -189,6 +206,12 @@ impl Binder<'_> {
         hints: Hints,
         is_target: bool,
     ) -> Result<Found> {
+        if name.server.is_some() {
+            return Ok(Found::remote(name.clone(), self.remote_table(name, arguments.is_some(), hints)?));
+        }
+        // What a change has passed others for is about to be its own.
+        let hints =
+            Hints { locks_rows: hints.locks_rows || (hints.skips_locked && self.is_writing), ..hints };
         if name.schema.is_none()
             && let Some(found) = self.local(name, arguments, is_target)?
         {

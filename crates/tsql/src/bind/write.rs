@@ -26,6 +26,7 @@ pub(super) type Settings = Vec<(usize, Expr)>;
 
 impl Binder<'_> {
     pub(super) fn write(&mut self, write: &syntax::Write) -> Result<Write> {
+        self.is_writing = true;
         self.in_scope(|binder| match &write.kind {
             WriteKind::Insert { columns, rows } => binder.insert(write, columns, rows, None),
             WriteKind::Update { assignments, from, filter } => {
@@ -412,6 +413,7 @@ impl Binder<'_> {
         let is_one_table =
             matches!(&from, From::Source(source) if matches!(source.relation, Relation::Table(..)));
         let is_plain = is_one_table
+            && !skips_locked(&from)
             && write.top.is_none()
             && self.session.options.row_limit == 0
             && write.outputs.is_empty()
@@ -434,7 +436,7 @@ impl Binder<'_> {
         let settings = stage.through_query(settings);
         stage.add_arm(command, settings);
         self.outputs(write, &mut stage, true)?;
-        let locked = if is_one_table { vec![target.id] } else { Vec::new() };
+        let locked = vec![target.id];
         let select = Select {
             items: stage.query.items.clone(),
             from: Some(from),
@@ -455,7 +457,7 @@ impl Binder<'_> {
             wanted.schema.is_none()
                 && source.alias.as_ref().is_some_and(|alias| same_name(alias, &wanted.name))
         };
-        let is_table = |source: &&syntax::Source| matches!(&source.kind, SourceKind::Named(name) if same_name(&name.name, &wanted.name) && same_name(name.schema_or_dbo(), wanted.schema_or_dbo()) && name.database == wanted.database);
+        let is_table = |source: &&syntax::Source| matches!(&source.kind, SourceKind::Named(name) if same_name(&name.name, &wanted.name) && same_name(name.schema_or_dbo(), wanted.schema_or_dbo()) && (&name.server, &name.database) == (&wanted.server, &wanted.database));
         let tables: Vec<_> = (0..sources.len()).filter(|index| is_table(&sources[*index])).collect();
         let unaliased = tables.iter().copied().find(|index| sources[*index].alias.is_none());
         let place = match (sources.iter().position(is_alias).or(unaliased), &tables[..]) {
@@ -518,6 +520,10 @@ impl Binder<'_> {
         }
         check_once(&*stage.table()?, &mut settings).map(|()| settings)
     }
+}
+
+fn skips_locked(from: &From) -> bool {
+    matches!(from, From::Source(source) if matches!(source.relation, Relation::Table(_, hints) if hints.skips_locked))
 }
 
 fn list_sources<'a>(from: &'a syntax::From, sources: &mut Vec<&'a syntax::Source>) {

@@ -6,6 +6,7 @@
 mod aggregate;
 mod change;
 mod expression;
+mod locking;
 mod query;
 mod types;
 
@@ -38,6 +39,8 @@ pub struct Sql {
     /// The tables that have hints which the text does not carry out.
     pub locks: Vec<(Arc<Table>, Hints)>,
     pub locks_rows: bool,
+    /// A table has the hint `READPAST`.
+    pub skips_locked: bool,
     /// All that it reads.
     pub tables: Vec<Arc<Table>>,
 }
@@ -61,6 +64,9 @@ struct Printer {
     parameter_count: usize,
     locks: Vec<(Arc<Table>, Hints)>,
     locks_rows: bool,
+    skips_locked: bool,
+    /// The sources that are about to be printed, and whose `SELECT` locks their rows.
+    row_locked: HashSet<usize>,
     tables: Vec<Arc<Table>>,
     /// The keys of the enclosing `GROUP BY`s, each with the SQL that stands for it on PostgreSQL.
     group_keys: Vec<(Expr, String)>,
@@ -83,6 +89,8 @@ impl Printer {
             parameter_count: 0,
             locks: Vec::new(),
             locks_rows: false,
+            skips_locked: false,
+            row_locked: HashSet::new(),
             tables: Vec::new(),
             group_keys: Vec::new(),
             applied: HashSet::new(),
@@ -113,8 +121,8 @@ impl Printer {
     }
 
     fn finish(self, text: String, types: Vec<SqlType>) -> Sql {
-        let Printer { parameters, database, locks, locks_rows, tables, .. } = self;
-        Sql { text: text.into(), parameters, database, types, locks, locks_rows, tables }
+        let Printer { parameters, database, locks, locks_rows, skips_locked, tables, .. } = self;
+        Sql { text: text.into(), parameters, database, types, locks, locks_rows, skips_locked, tables }
     }
 }
 

@@ -93,11 +93,10 @@ impl Printer {
     }
 
     fn select(&mut self, select: &Select, form: Items) -> Result<String> {
-        let (locks, mut clauses) = (self.locks.len(), String::new());
+        let (locking, mut clauses) = (self.locking(select), String::new());
         if let Some(from) = &select.from {
             clauses = format!(" FROM {}", self.from(from)?);
         }
-        let locking = self.locking(select, locks);
         if let Some(filter) = &select.filter {
             clauses += &format!(" WHERE {}", self.value(filter)?);
         }
@@ -128,29 +127,10 @@ impl Printer {
         if let Some(offset) = &select.offset {
             clauses += &format!(" OFFSET {}", self.value(offset)?);
         }
-        Ok(format!("SELECT {}{items}{clauses}{locking}", if select.is_distinct { "DISTINCT " } else { "" }))
-    }
-
-    /// `UPDLOCK` locks rows where PostgreSQL can, and else leaves the table in [`Printer::locks`].
-    fn locking(&mut self, select: &Select, first_lock: usize) -> String {
-        let Some(From::Source(source)) = select.from.as_ref().filter(|_| self.is_postgres()) else {
-            return String::new();
-        };
-        let Relation::Table(table, hints) = &source.relation else { return String::new() };
-        let is_local = self.database.as_ref() == Some(&table.database);
-        if !is_local
-            || has_aggregate(select)
-            || select.is_distinct
-            || select.group.is_some()
-            || !(hints.locks_rows || select.locked.contains(&source.id))
-        {
-            return String::new();
-        }
-        if !hints.holds && !hints.locks_table {
-            self.locks.truncate(first_lock);
-        }
-        self.locks_rows = true;
-        " FOR UPDATE".into()
+        let sql =
+            format!("SELECT {}{items}{clauses}{locking}", if select.is_distinct { "DISTINCT " } else { "" });
+        let claims_rows = form != Items::Results && select.limit.is_some() && !locking.is_empty();
+        Ok(if claims_rows { super::locking::run_once(sql) } else { sql })
     }
 
     /// PostgreSQL lets only a key itself be selected, which for text is its comparable form. Any
@@ -252,7 +232,7 @@ impl Printer {
     }
 
     /// The first table that is printed decides the database in which the statement runs.
-    fn is_local(&mut self, database: &Arc<str>) -> bool {
+    pub(super) fn is_local(&mut self, database: &Arc<str>) -> bool {
         self.database.get_or_insert_with(|| database.clone()) == database
     }
 
@@ -262,10 +242,10 @@ impl Printer {
         }
         let relation = match &source.relation {
             Relation::Table(table, hints) if self.is_local(&table.database) => {
-                if *hints != Hints::default() {
-                    self.locks.push((table.clone(), *hints));
-                }
-                table.sql.clone()
+                self.hinted_table(source.id, table, *hints)
+            }
+            Relation::Table(_, hints) if hints.skips_locked => {
+                return Err(Error::unsupported("READPAST on a table of a second database in one query"));
             }
             Relation::Table(table, _) => self.fetched(table)?,
             Relation::Query(query) => format!("({})", self.query(query, Items::Stored)?),
@@ -335,6 +315,6 @@ pub(super) fn columns_of(query: &Query) -> Vec<Expr> {
     query.columns.iter().enumerate().map(|(index, column)| Expr::column(usize::MAX, index, column)).collect()
 }
 
-fn has_aggregate(select: &Select) -> bool {
+pub(super) fn has_aggregate(select: &Select) -> bool {
     select.items.iter().any(|item| item.any(&|part| matches!(part.op, Op::Aggregate(_))))
 }

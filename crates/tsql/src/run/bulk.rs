@@ -18,7 +18,7 @@ use crate::tree::{Expr, Op};
 const CHUNK_ROWS: usize = 10_000;
 
 /// Keeps result sets, and passes on the rest if there is anyone to take it.
-pub(super) struct Collector<'a> {
+pub struct Collector<'a> {
     pub results: Vec<(Vec<SqlType>, Rows)>,
     pub outer: Option<&'a mut dyn Sink>,
 }
@@ -60,6 +60,7 @@ impl Session {
     pub(super) fn insert_execute(
         &mut self,
         id: u64,
+        statement: &syntax::DataStatement,
         write: &syntax::Write,
         call: &Execute,
         sink: &mut dyn Sink,
@@ -75,6 +76,11 @@ impl Session {
         self.execute(id, call, &mut collector)?;
         let results = collector.results;
         let count = self.as_statement(|session| {
+            if statement.remote.is_some() {
+                let planned = session.plan(None, |binder| binder.statement_anywhere(statement))?;
+                let Plan::Remote(plan) = &planned.plan else { unreachable!("its target is remote") };
+                return crate::linked::run(session, plan, results, sink).map(|(_, count)| count);
+            }
             let insert = |(types, rows): (Vec<SqlType>, Rows)| {
                 let planned =
                     session.plan(None, |binder| binder.supplied_insert(write, &types).map(Plan::from))?;

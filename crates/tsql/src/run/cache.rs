@@ -160,7 +160,7 @@ impl Session {
         if self.plans.by_statement.len() >= MAX_PLANS || self.plans.nodes > 20 * MAX_PLANS {
             (self.plans.by_statement, self.plans.nodes) = Default::default();
         }
-        if let Some(id) = id {
+        if let Some(id) = id.filter(|_| !planned.needs.is_for_once) {
             self.plans.nodes += nodes;
             self.plans.by_statement.insert(id, planned.clone());
         }

@@ -15,7 +15,7 @@ use crate::types;
 const MAX_RESTARTS: usize = 100;
 
 impl Session {
-    pub(super) fn data_statement(
+    pub(crate) fn data_statement(
         &mut self,
         id: u64,
         statement: &DataStatement,
@@ -24,7 +24,7 @@ impl Session {
         if let DataAction::Write(write) = &statement.action
             && let WriteKind::Insert { rows: InsertRows::Execute(call), .. } = &write.kind
         {
-            return self.insert_execute(id, write, call, sink);
+            return self.insert_execute(id, statement, write, call, sink);
         }
         let (mut restarts, is_lone) = (0, !self.transaction.is_under_way());
         let (command, written) = loop {
@@ -75,7 +75,11 @@ impl Session {
         has_sent: &mut bool,
         sink: &mut dyn Sink,
     ) -> Result<(Command, Written)> {
-        let mut planned = self.plan(Some(id), |binder| binder.statement(statement, false))?;
+        let mut planned = self.plan(Some(id), |binder| binder.statement_anywhere(statement))?;
+        if let Plan::Remote(plan) = &planned.plan {
+            let (command, count) = crate::linked::run(self, plan, Vec::new(), sink)?;
+            return Ok((command, Written { count, result: None }));
+        }
         if self.options.format_only {
             return Ok(shape_of(&planned.plan));
         }
@@ -100,7 +104,7 @@ impl Session {
             Plan::Assign { rows, assignments, reads_variables } => {
                 self.assign(rows, assignments, *reads_variables)?
             }
-            Plan::Values(_) | Plan::Create(..) => unreachable!("a data statement has neither"),
+            Plan::Values(_) | Plan::Create(..) | Plan::Remote(_) => unreachable!("those are over by now"),
         };
         Ok((Command::Select, Written { count, result: None }))
     }

@@ -144,7 +144,7 @@ impl Session {
         Ok(rows)
     }
 
-    pub(super) fn each_row(&mut self, source: &RowSource, visit: &mut Visit) -> Result<()> {
+    pub(crate) fn each_row(&mut self, source: &RowSource, visit: &mut Visit) -> Result<()> {
         let (rows, filter) = match source {
             RowSource::Query(sql) => return self.run_sql(sql, None, visit).map(drop),
             RowSource::Supplied => return Ok(()),

@@ -59,6 +59,7 @@ impl Session {
                 .canceller
                 .check()
                 .and_then(|()| self.simple(statement, sink))
+                .and_then(|flow| crate::linked::show_profile(self, sink).map(|()| flow))
                 .or_else(|error| self.failed(error, statement, sink)),
         }
     }
@@ -136,7 +137,7 @@ impl Session {
     }
 
     /// The values of a statement's operands, each with its type.
-    pub(super) fn operands(
+    pub(crate) fn operands(
         &mut self,
         id: u64,
         operands: &[(&Expr, Option<SqlType>)],
@@ -180,6 +181,7 @@ impl Session {
         match &statement.kind {
             StatementKind::Data(data) => self.data_statement(statement.id, data, sink)?,
             StatementKind::Cursor(name, action) => self.use_cursor(name, action, sink)?,
+            StatementKind::Broker(broker) => crate::broker::execute(self, statement.id, broker, sink)?,
             StatementKind::Assign(assignments) => self.set_variables(statement.id, assignments)?,
             StatementKind::Execute(call) => return self.execute(statement.id, call, sink).map(|()| flow),
             StatementKind::RaiseError { arguments, no_wait, sets_error } => {
@@ -272,7 +274,10 @@ impl Session {
 
     fn definition(&mut self, statement: &StatementKind) -> Result<()> {
         match statement {
-            StatementKind::Schema(statement, text) => self.change_schema(statement, text),
+            StatementKind::Schema(statement, text) => {
+                crate::broker::protect_queues(self, statement)?;
+                self.change_schema(statement, text)
+            }
             StatementKind::TrackTable { table, enable, track_columns } => {
                 system::track_table(self, table, *enable, *track_columns)
             }
@@ -307,6 +312,7 @@ impl Session {
             Setting::NoCount(on) => options.no_count = on,
             Setting::XactAbort(on) => options.xact_abort = on,
             Setting::ImplicitTransactions(on) => options.implicit_transactions = on,
+            Setting::Profile(on) => options.shows_profile = on,
             Setting::FormatOnly(on) => options.format_only = on,
             Setting::Isolation(level) => options.isolation = level,
             Setting::LockTimeout(wait) => {

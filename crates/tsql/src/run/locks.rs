@@ -4,13 +4,20 @@ use rowtide_db::Engine;
 
 use crate::Session;
 use crate::backend::{Intent, Native};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::print::{Parameter, Sql};
 use crate::syntax::Hints;
+use rowtide_model::tsql::Isolation;
 
 impl Session {
     pub(super) fn prepare_for(&mut self, sql: &Sql) -> Result<()> {
+        let may_skip = match self.options.isolation {
+            Isolation::ReadCommitted | Isolation::RepeatableRead => true,
+            Isolation::Snapshot => sql.locks_rows || !sql.locks.is_empty(),
+            Isolation::ReadUncommitted | Isolation::Serializable => false,
+        };
         match self.engine() {
+            _ if sql.skips_locked && !may_skip => Err(Error::cannot_read_past()),
             _ if sql.database.is_none() => Ok(()),
             Engine::Postgres => self.prepare_postgres_for(sql),
             Engine::Sqlite => self.prepare_sqlite_for(sql),

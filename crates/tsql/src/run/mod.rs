@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use rowtide_model::tsql::SqlValue;
 
+pub use self::bulk::Collector;
 pub use self::cache::{Plans, Programs};
 pub use self::cursor::Cursors;
 pub use self::dynamic::Prepared;
@@ -49,7 +50,7 @@ pub struct Frame {
     /// How many `TRY` blocks are open, here and in the callers.
     tries: usize,
     /// It or a caller is a function, which may change only its own table variables.
-    is_in_function: bool,
+    pub is_in_function: bool,
 }
 
 impl Frame {

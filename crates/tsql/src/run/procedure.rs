@@ -125,7 +125,7 @@ impl Session {
         let callee = match &call.callee {
             Callee::Named(_) => &[][..],
             Callee::Variable(name) => std::slice::from_ref(name),
-            Callee::Text(parts) => parts,
+            Callee::Text(parts) | Callee::TextAt(parts) => parts,
         };
         let given = call
             .arguments
@@ -162,6 +162,7 @@ impl Session {
         let (status, outputs) = match &call.callee {
             Callee::Named(name) => self.call_procedure(name, &arguments, sink),
             Callee::Variable(_) => self.call_named(&text, &arguments, sink),
+            Callee::TextAt(_) => crate::linked::execute_at(self, &text, &arguments, sink),
             Callee::Text(_) => self.run_text("", &text, &[], 0, sink),
         }
         .inspect_err(|_| self.note_failure(call))?;
@@ -194,7 +195,6 @@ impl Session {
         sink: &mut dyn Sink,
     ) -> Result<Returned> {
         match syntax::parse_name(name) {
-            Some(name) if name.server.is_some() => Err(Error::unsupported("a four-part name")),
             Some(name) => {
                 self.call_procedure(&ObjectName { at: Default::default(), ..name }, arguments, sink)
             }
@@ -208,6 +208,9 @@ impl Session {
         arguments: &[Argument],
         sink: &mut dyn Sink,
     ) -> Result<Returned> {
+        if name.server.is_some() {
+            return crate::linked::call(self, name, arguments, sink);
+        }
         let database = match name.database {
             None => self.database.clone(),
             Some(_) => self.as_statement(|session| {

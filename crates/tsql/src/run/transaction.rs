@@ -150,7 +150,7 @@ impl Session {
     }
 
     /// Under `IMPLICIT_TRANSACTIONS`, a statement that uses a table starts a transaction.
-    pub(super) fn begin_implicitly(&mut self, sink: &mut dyn Sink) -> Result<()> {
+    pub(crate) fn begin_implicitly(&mut self, sink: &mut dyn Sink) -> Result<()> {
         let is_due =
             self.options.implicit_transactions && self.transaction.count == 0 && !self.frame().is_in_function;
         if is_due { self.begin(None, sink) } else { Ok(()) }
@@ -211,6 +211,7 @@ impl Session {
         self.links.sort_by_key(|link| !link.has_changes);
         self.links.iter_mut().try_for_each(|link| link.end(true)).map_err(Error::rolling_back)?;
         self.temporaries.settle();
+        self.broker.has_committed = true;
         let id = self.transaction.id;
         self.transaction_ended();
         Ok(sink.change(SessionChange::Commit(id))?)
@@ -271,6 +272,7 @@ impl Session {
             self.server.raise_catalog_version();
         }
         system::release(self, false);
+        crate::broker::transaction_ended(self);
     }
 
     /// Closes the connections to other databases that hold nothing.

@@ -43,11 +43,20 @@ pub fn execute(session: &mut Session, statement: &Security) -> Result<()> {
     Ok(())
 }
 
-fn not_allowed() -> Error {
+pub fn has_login(session: &mut Session, name: &str) -> Result<bool> {
+    match session.engine() {
+        Engine::Postgres => {
+            Ok(session.look_up(|db| postgres::find_role(db, name))?.is_some_and(|role| role == name))
+        }
+        Engine::Sqlite => Ok(logins::Logins::of(session)?.named(name).is_ok()),
+    }
+}
+
+pub fn not_allowed() -> Error {
     Error::new(15247, "User does not have permission to perform this action.")
 }
 
-fn not_found(kind: &str, name: impl std::fmt::Display) -> Error {
+pub fn not_found(kind: &str, name: impl std::fmt::Display) -> Error {
     Error::new(
         15151,
         format!("Cannot find the {kind} '{name}', because it does not exist or you do not have permission."),

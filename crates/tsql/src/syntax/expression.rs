@@ -155,6 +155,8 @@ pub struct Query {
     pub order: Vec<OrderItem>,
     pub offset: Option<Expr>,
     pub fetch: Option<Expr>,
+    /// Set if all its tables are on linked servers.
+    pub remote: Option<std::sync::Arc<super::Template>>,
     pub at: Position,
 }
 
@@ -234,6 +236,7 @@ pub enum SourceKind {
     Named(ObjectName),
     Function(ObjectName, Vec<Expr>),
     Derived(Query),
+    PassThrough(Box<super::PassThrough>),
     /// `CHANGETABLE(CHANGES table, version)`
     Changes(ObjectName, Expr),
     /// `CHANGETABLE(VERSION table, (columns), (values))`
@@ -249,6 +252,8 @@ pub struct Hints {
     pub holds: bool,
     /// `TABLOCKX`
     pub locks_table: bool,
+    /// `READPAST`: rows that others have locked are left out.
+    pub skips_locked: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -11,9 +11,9 @@ const MAX_NAME_CHARACTERS: usize = 128;
 const MAX_TOKENS: usize = 1_000_000;
 
 /// Longer symbols come first, so that the first match is the right one.
-const SYMBOLS: [&str; 35] = [
+const SYMBOLS: [&str; 36] = [
     "<>", "<=", ">=", "!=", "!<", "!>", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "::", "(", ")", ",",
-    ";", ".", "=", "<", ">", "+", "-", "*", "/", "%", "&", "|", "^", "~", ":", "{", "}",
+    ";", ".", "=", "<", ">", "+", "-", "*", "/", "%", "&", "|", "^", "~", ":", "{", "}", "?",
 ];
 
 #[derive(Clone, Debug, PartialEq)]

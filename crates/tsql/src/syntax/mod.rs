@@ -4,14 +4,19 @@
 //! accepts must mean what it means to SQL Server. General SQL parsers take `FROM t COMMIT` for an
 //! alias, rank `&` above `+`, and accept other dialects' clauses.
 
+mod broker;
 mod expression;
 mod keywords;
 mod lexer;
 mod parser;
+mod remote;
 mod statement;
 
+pub use broker::*;
 pub use expression::*;
+pub use parser::remote::{as_derived_table, as_later_batch, name_parameters};
 pub use parser::{Parsed, parse, parse_condition, parse_name, parse_type, parse_value, undeclared_variables};
+pub use remote::*;
 pub use statement::*;
 
 /// The longest batch, in bytes of UTF-8.

@@ -87,6 +87,7 @@ pub enum StatementKind {
         track_columns: bool,
     },
     Security(Box<Security>),
+    Broker(Box<super::Broker>),
 }
 
 /// A `SELECT`, `INSERT`, `UPDATE`, `DELETE` or `MERGE`.
@@ -97,6 +98,8 @@ pub struct DataStatement {
     pub action: DataAction,
     /// Zero stands for no limit.
     pub max_recursion: u32,
+    /// Set if it may run whole on a linked server, or changes a table of one.
+    pub remote: Option<super::RemoteStatement>,
 }
 
 #[derive(Debug)]
@@ -182,6 +185,8 @@ pub enum Callee {
     Variable(Expr),
     /// `EXEC ('…' + @more)`
     Text(Vec<Expr>),
+    /// `EXEC ('…', values) AT server`. The server is the first argument, and the values follow.
+    TextAt(Vec<Expr>),
 }
 
 #[derive(Debug)]
@@ -211,6 +216,7 @@ pub enum Setting {
     XactAbort(bool),
     ImplicitTransactions(bool),
     FormatOnly(bool),
+    Profile(bool),
     Isolation(Isolation),
     /// Negative for none.
     LockTimeout(i64),
@@ -243,7 +249,7 @@ pub enum SchemaStatement {
     Truncate(ObjectName),
     CreateIndex(ObjectName, IndexDefinition),
     DropIndex { table: ObjectName, name: String, if_exists: bool },
-    Module(Module),
+    Module(Box<Module>),
     Drop { kind: ObjectKind, names: Vec<ObjectName>, if_exists: bool },
 }
 

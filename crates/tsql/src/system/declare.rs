@@ -245,6 +245,6 @@ macro_rules! row {
 pub(crate) use row;
 
 /// A name as T-SQL quotes it.
-pub(super) fn bracketed(name: &str) -> String {
+pub fn bracketed(name: &str) -> String {
     format!("[{}]", name.replace(']', "]]"))
 }

@@ -27,7 +27,7 @@ pub struct Jobs(Mutex<State>);
 struct State {
     /// `None` unless this process runs jobs.
     run: Option<Run>,
-    running: HashMap<String, Background>,
+    running: HashMap<String, [Background; 2]>,
     /// When each database's jobs were stopped for a statement that needs it to itself.
     stopped: HashMap<String, Instant>,
 }
@@ -45,7 +45,7 @@ impl Server {
             stop.sleep(LOOK_EVERY);
         }
         let state = std::mem::take(&mut *lock(jobs));
-        state.running.values().for_each(Background::request_stop);
+        state.running.values().flatten().for_each(Background::request_stop);
     }
 
     fn look_for_jobs(&self, databases: &[(String, Location)], stop: &Stop) {
@@ -61,7 +61,7 @@ impl Server {
             let parts = location.connect().and_then(|mut db| installed_parts(&mut db));
             let mut state = lock(jobs);
             if parts.is_ok_and(|parts| !parts.is_empty()) && !is_settled(&state) {
-                state.start(name, location.clone());
+                state.start(self, name, location.clone());
             }
         }
     }
@@ -72,7 +72,7 @@ impl Server {
 
     /// Starts a database's jobs now, if this process runs any.
     pub(crate) fn start_jobs(&self, database: &str) {
-        lock(&self.system().jobs.0).start(database, self.locate(database, None));
+        lock(&self.system().jobs.0).start(self, database, self.locate(database, None));
     }
 
     /// Ends a database's jobs, and their connections, for a moment.
@@ -87,7 +87,7 @@ impl Server {
 }
 
 impl State {
-    fn start(&mut self, database: &str, location: Location) {
+    fn start(&mut self, server: &Server, database: &str, location: Location) {
         let Some(run) = self.run else { return };
         let keep_running = move |stop: &Stop| {
             let mut last_cause = String::new();
@@ -101,7 +101,11 @@ impl State {
                 stop.sleep(LOOK_EVERY);
             }
         };
-        self.running.entry(database.into()).or_insert_with(|| Background::spawn(keep_running));
+        let (server, name) = (server.clone(), database.into());
+        let activate = move |stop: &Stop| crate::broker::activation::run(&server, &name, stop);
+        self.running
+            .entry(database.into())
+            .or_insert_with(|| [Background::spawn(keep_running), Background::spawn(activate)]);
     }
 }
 

@@ -16,8 +16,11 @@ use rowtide_model::tsql::SqlValue;
 
 pub(crate) use self::catalog::functions::with_named;
 pub(crate) use self::catalog::objects::{self, Listed};
+pub(crate) use self::catalog::server::SERVER_NAME;
 pub(crate) use self::catalog::sizes::Sizes;
-pub(crate) use self::declare::{Cell, EachRow, Function, Given, SystemProcedure, SystemView, columns, row};
+pub(crate) use self::declare::{
+    Cell, EachRow, Function, Given, SystemProcedure, SystemView, bracketed, columns, row,
+};
 pub use self::hooks::{TransactionHooks, change_schema, release, start};
 pub use self::jobs::dropping_database;
 pub use self::tracking::{alter_database, change_table, set_tracking_context, track_table};
@@ -35,6 +38,7 @@ const PROCEDURES: &[&[SystemProcedure]] = &[
     catalog::odbc::PROCEDURES,
     locks::PROCEDURES,
     security::PROCEDURES,
+    crate::linked::procedures::PROCEDURES,
 ];
 
 const VIEWS: &[&[SystemView]] = &[
@@ -46,6 +50,8 @@ const VIEWS: &[&[SystemView]] = &[
     catalog::functions::VIEWS,
     catalog::server::VIEWS,
     security::VIEWS,
+    crate::linked::views::VIEWS,
+    crate::broker::views::VIEWS,
 ];
 
 const FUNCTIONS: &[&[Function]] = &[

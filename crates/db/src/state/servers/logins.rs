@@ -93,17 +93,29 @@ impl Route {
         self.mapping.uses_self
     }
 
+    /// Whether it is the one that [`super::add`] made, which names neither a local nor a remote login.
+    pub fn is_default(&self) -> bool {
+        self.mapping.local_login.is_none() && self.mapping.user.is_none() && !self.mapping.uses_self
+    }
+
+    /// The mapping's own user and password, for an embedded server, whose path has no place for them.
+    pub fn credentials(&self) -> Result<Option<(String, String)>> {
+        let password = self.password()?.unwrap_or_default();
+        Ok(self.mapping.user.clone().map(|user| (user, password)))
+    }
+
     /// Where to connect, password included. Errors name the server.
     pub fn remote(&self) -> Result<Remote> {
         let Route { server, mapping } = self;
         server.require_own()?;
-        let password =
-            mapping.password.as_ref().map(|stored| password::reveal(stored, &server.url)).transpose();
-        password
-            .and_then(
-                |password| Ok(Remote::parse(&server.url)?.with_login(mapping.user.as_deref(), password)),
-            )
-            .map_err(|error| server.blame(error))
+        let remote = Remote::parse(&server.url).map_err(|error| server.blame(error))?;
+        Ok(remote.with_login(mapping.user.as_deref(), self.password()?))
+    }
+
+    fn password(&self) -> Result<Option<String>> {
+        let revealed =
+            self.mapping.password.as_ref().map(|stored| password::reveal(stored, &self.server.url));
+        revealed.transpose().map_err(|error| self.server.blame(error))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Statements that read or change rows.
 
 use super::Parser;
+use super::remote::Mark;
 use crate::error::{Error, Result};
 use crate::syntax::{
     Assignment, DataAction, DataStatement, Expr, ExprKind, InsertBulk, InsertRows, Matched, MergeAction,
@@ -13,6 +14,7 @@ impl Parser<'_> {
     pub(super) fn data_statement(&mut self) -> Result<DataStatement> {
         let tracking_context =
             self.after("WITH CHANGE_TRACKING_CONTEXT", |parser| parser.parenthesized(Self::constant))?;
+        let start = self.start();
         let ctes = self.after(if tracking_context.is_some() { "," } else { "WITH" }, Self::ctes)?;
         let action = match self.word() {
             "INSERT" | "UPDATE" | "DELETE" | "MERGE" => DataAction::Write(self.write()?.into()),
@@ -25,7 +27,11 @@ impl Parser<'_> {
         };
         let max_recursion =
             self.after("OPTION", Self::query_hints)?.flatten().unwrap_or(DEFAULT_MAX_RECURSION);
-        Ok(DataStatement { tracking_context, ctes: ctes.unwrap_or_default(), action, max_recursion })
+        let remote = self.remote_statement(start, &action)?;
+        if remote.is_some() && tracking_context.is_some() {
+            return Err(self.unsupported("CHANGE_TRACKING_CONTEXT for a linked server's table"));
+        }
+        Ok(DataStatement { tracking_context, ctes: ctes.unwrap_or_default(), action, max_recursion, remote })
     }
 
     /// Of all query hints, only `MAXRECURSION` changes an answer.
@@ -47,8 +53,8 @@ impl Parser<'_> {
         let verb = self.advance().to_ascii_uppercase();
         let top = self.top()?;
         self.eat(if verb == "DELETE" { "FROM" } else { "INTO" });
-        self.refuse(&["OPENQUERY", "OPENROWSET", "STATISTICS"])?;
-        let (target, hints) = (self.table_name()?, self.hints()?);
+        self.refuse(&["OPENROWSET", "STATISTICS"])?;
+        let (target, hints) = (self.write_target()?, self.hints()?);
         let outputs;
         let kind = match verb.as_str() {
             "INSERT" => {
@@ -89,6 +95,7 @@ impl Parser<'_> {
     }
 
     fn insert_rows(&mut self) -> Result<InsertRows> {
+        self.mark(self.start(), || Mark::Rows);
         Ok(match self.word() {
             "DEFAULT" => self.expect("DEFAULT VALUES").map(|()| InsertRows::DefaultValues)?,
             "VALUES" => InsertRows::Query(self.values()?.into()),

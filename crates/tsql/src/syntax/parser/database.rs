@@ -106,7 +106,8 @@ impl Parser<'_> {
             )
             .at(at));
         }
-        self.module(kind, verb != "ALTER", verb != "CREATE").map(SchemaStatement::Module)
+        self.module(kind, verb != "ALTER", verb != "CREATE")
+            .map(|module| SchemaStatement::Module(module.into()))
     }
 
     fn create_database(&mut self) -> Result<StatementKind> {
@@ -141,7 +142,14 @@ impl Parser<'_> {
             Ok(Some(DatabaseOption::ReadCommittedSnapshot(self.on_or_off()?)))
         } else if self.eat("CHANGE_TRACKING") {
             self.change_tracking().map(Some)
-        } else if self.eat_any(&["MULTI_USER", "READ_WRITE", "ONLINE", "RECOVERY SIMPLE", "RECOVERY FULL"]) {
+        } else if self.eat_any(&[
+            "MULTI_USER",
+            "READ_WRITE",
+            "ONLINE",
+            "RECOVERY SIMPLE",
+            "RECOVERY FULL",
+            "ENABLE_BROKER",
+        ]) {
             Ok(None)
         } else {
             Err(self.unsupported(format_args!("the database option {}", self.peek().text)))

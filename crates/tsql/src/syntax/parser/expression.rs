@@ -239,6 +239,11 @@ impl Parser<'_> {
     }
 
     pub(super) fn primary(&mut self) -> Result<ExprKind> {
+        let start = self.start();
+        self.unmarked_primary().inspect(|kind| self.mark_value(start, kind))
+    }
+
+    fn unmarked_primary(&mut self) -> Result<ExprKind> {
         if let Kind::Literal(value, sql_type) = self.peek().kind.clone() {
             self.advance();
             return Ok(ExprKind::Literal(value, sql_type));

@@ -14,16 +14,12 @@ use crate::syntax::{
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
 /// Statements that start with a word that is not reserved, or that we would misread.
-const UNSUPPORTED: [&str; 15] = [
+const UNSUPPORTED: [&str; 11] = [
     "BEGIN DISTRIBUTED",
-    "BEGIN DIALOG",
     "BEGIN CONVERSATION",
     "BEGIN ATOMIC",
-    "END CONVERSATION",
     "GET CONVERSATION",
     "MOVE CONVERSATION",
-    "SEND ON",
-    "RECEIVE",
     "BULK INSERT",
     "ENABLE TRIGGER",
     "DISABLE TRIGGER",
@@ -39,6 +35,7 @@ impl Parser<'_> {
         if self.is_name_ahead(0)
             && !self.at("THROW")
             && !self.at_any(&UNSUPPORTED)
+            && !self.at_any(&super::broker::UNRESERVED_STARTS)
             && self.word_ahead(1) != ":"
         {
             let call = |parser: &mut Self| Ok(StatementKind::Execute(parser.procedure_call(None)?.into()));
@@ -125,6 +122,9 @@ impl Parser<'_> {
 
     fn statement_kind(&mut self) -> Result<StatementKind> {
         self.refuse(&UNSUPPORTED)?;
+        if let Some(statement) = self.broker_statement()? {
+            return Ok(StatementKind::Broker(statement.into()));
+        }
         match self.word() {
             "INSERT" if self.at("INSERT BULK") => Ok(StatementKind::InsertBulk(self.insert_bulk()?.into())),
             "SELECT" | "WITH" | "(" | "INSERT" | "UPDATE" | "DELETE" | "MERGE" => {
@@ -315,12 +315,19 @@ impl Parser<'_> {
             while self.eat("+") {
                 parts.push(self.constant()?);
             }
-            if self.at(",") {
-                return Err(self.unsupported("EXECUTE … AT"));
-            }
+            let mut arguments =
+                self.after(",", |parser| parser.list(Self::execute_argument))?.unwrap_or_default();
             self.expect(")")?;
-            self.refuse(&["AT", "AS LOGIN", "AS USER"])?;
-            Execute { status: None, callee: Callee::Text(parts), arguments: Vec::new() }
+            self.refuse(&["AS LOGIN", "AS USER", "AT DATA_SOURCE"])?;
+            let callee = if arguments.is_empty() && !self.at("AT") {
+                Callee::Text(parts)
+            } else {
+                self.expect("AT")?;
+                arguments
+                    .insert(0, ExecuteArgument { name: None, value: self.constant()?, is_output: false });
+                Callee::TextAt(parts)
+            };
+            Execute { status: None, callee, arguments }
         } else {
             let status =
                 (self.at_variable() && self.word_ahead(1) == "=").then(|| self.variable()).transpose()?;
@@ -337,7 +344,7 @@ impl Parser<'_> {
         let callee = if self.at_variable() {
             Callee::Variable(self.constant()?)
         } else {
-            let name = self.object_name()?;
+            let name = self.any_object_name()?;
             self.calls.push(name.clone());
             Callee::Named(name)
         };

@@ -1,5 +1,7 @@
 //! A recursive-descent parser. This file holds its place in the tokens; each sibling holds a part of the grammar.
 
+mod broker;
+mod broker_objects;
 mod cursor;
 mod data;
 mod data_type;
@@ -8,6 +10,7 @@ mod expression;
 mod flow;
 mod module;
 mod query;
+pub(super) mod remote;
 mod security;
 mod setting;
 mod table;
@@ -70,7 +73,7 @@ pub fn parse_type(text: &str) -> Result<SqlType> {
 
 /// A name given as a string, as to `OBJECT_ID`. Its parts need no quotes, whatever they hold.
 pub fn parse_name(text: &str) -> Option<ObjectName> {
-    let parsed = whole(text, |parser| parser.object_name()).ok();
+    let parsed = whole(text, |parser| parser.any_object_name()).ok();
     let is_bare = !text.is_empty() && !text.contains(['[', '"']);
     parsed.or_else(|| is_bare.then(|| name_of_parts(text.split('.').map(Into::into).collect()))?)
 }
@@ -111,6 +114,8 @@ struct Parser<'a> {
     slots: HashMap<String, usize>,
     errors: Vec<Error>,
     calls: Vec<ObjectName>,
+    /// `None` in a batch that can name no linked server.
+    marks: Option<Vec<remote::Marked>>,
 }
 
 impl<'a> Parser<'a> {
@@ -119,9 +124,11 @@ impl<'a> Parser<'a> {
             let message = format!("The batch is longer than the limit of {} MB.", MAX_BATCH_BYTES >> 20);
             return Err(Error::syntax(8623, message).at(Position { line: 1, column: 1 }));
         }
+        let tokens = tokenize(text)?;
         Ok(Parser {
             text,
-            tokens: tokenize(text)?,
+            marks: remote::may_be_remote(&tokens).then(Vec::new),
+            tokens,
             next: 0,
             depth: 0,
             copied: 0,
@@ -288,13 +295,26 @@ impl<'a> Parser<'a> {
         self.object_name_of(parts, at)
     }
 
+    /// One that may be on a linked server.
+    fn any_object_name(&mut self) -> Result<ObjectName> {
+        let at = self.position();
+        let parts = self.name_parts()?;
+        self.any_object_name_of(parts, at)
+    }
+
     fn object_name_of(&mut self, parts: Vec<String>, at: Position) -> Result<ObjectName> {
+        let name = self.any_object_name_of(parts, at)?;
+        if name.server.is_some() {
+            self.errors.push(Error::unsupported("a four-part name in this place; use EXEC … AT").at(at));
+        }
+        Ok(name)
+    }
+
+    fn any_object_name_of(&mut self, parts: Vec<String>, at: Position) -> Result<ObjectName> {
         let name = name_of_parts(parts).ok_or_else(|| {
             Error::syntax(117, "The object name contains more than the maximum number of prefixes.").at(at)
         })?;
-        if name.server.is_some() {
-            self.errors.push(Error::unsupported("a four-part name").at(at));
-        } else if name.name.starts_with("##") {
+        if name.server.is_none() && name.name.starts_with("##") {
             self.errors.push(Error::unsupported("a global temporary table").at(at));
         }
         Ok(ObjectName { at, ..name })

@@ -1,6 +1,7 @@
 //! `SELECT`.
 
 use super::Parser;
+use super::remote::Mark;
 use crate::error::{Error, Result};
 use crate::syntax::lexer::Kind;
 use crate::syntax::{
@@ -42,6 +43,7 @@ impl Parser<'_> {
         self.refuse(&["XMLNAMESPACES"])?;
         self.list(|parser| {
             let (name, columns) = (parser.name()?, parser.optional_names()?);
+            parser.mark(parser.start(), || Mark::Cte(name.clone()));
             parser.expect("AS")?;
             Ok(Cte { name, columns, query: parser.parenthesized(Self::subquery)? })
         })
@@ -65,6 +67,7 @@ impl Parser<'_> {
             ("UNION", SetOperator::Union),
             ("EXCEPT", SetOperator::Except),
         ];
+        let start = self.start();
         let mut query = self.set_operation(&operators, |parser| {
             parser.set_operation(&[("INTERSECT", SetOperator::Intersect)], Self::query_term)
         })?;
@@ -76,6 +79,7 @@ impl Parser<'_> {
             self.offset_and_fetch(&mut query)?;
         }
         self.refuse(&["FOR XML", "FOR JSON", "FOR BROWSE", "FOR UPDATE"])?;
+        query.remote = self.remote_template(start).map(Into::into);
         Ok(query)
     }
 
@@ -145,7 +149,7 @@ impl Parser<'_> {
             is_distinct: self.choose(&[("DISTINCT", true), ("ALL", false)]) == Some(true),
             top: self.top()?,
             items: self.list(Self::select_item)?,
-            into: self.after("INTO", Self::object_name)?,
+            into: self.destination()?,
             from: self.after("FROM", Self::from)?,
             filter: self.after("WHERE", Self::condition)?,
             ..Select::default()
@@ -157,6 +161,11 @@ impl Parser<'_> {
         self.refuse(&["WITH ROLLUP", "WITH CUBE"])?;
         select.having = self.after("HAVING", Self::condition)?;
         Ok(select)
+    }
+
+    fn destination(&mut self) -> Result<Option<ObjectName>> {
+        let start = self.start();
+        Ok(self.after("INTO", Self::object_name)?.inspect(|_| self.mark(start, || Mark::Destination(None))))
     }
 
     pub(super) fn top(&mut self) -> Result<Option<Top>> {
@@ -183,6 +192,7 @@ impl Parser<'_> {
             return Ok(SelectItem::All(Vec::new(), at));
         }
         if self.at_variable() && self.is_assignment_ahead(1) {
+            self.mark_assignment();
             return self.variable_assignment().map(|(slot, value)| SelectItem::Assign(slot, value));
         }
         if self.word_ahead(1) == "=" && (self.is_name_ahead(0) || self.at_string()) {
@@ -240,7 +250,6 @@ impl Parser<'_> {
 
     fn source(&mut self) -> Result<From> {
         self.refuse(&[
-            "OPENQUERY",
             "OPENROWSET",
             "OPENDATASOURCE",
             "OPENXML",
@@ -248,7 +257,7 @@ impl Parser<'_> {
             "CONTAINSTABLE",
             "FREETEXTTABLE",
         ])?;
-        let at = self.position();
+        let (start, at) = (self.start(), self.position());
         let kind = if self.at("(") {
             let has_alias = |after| self.is_name_ahead(after) || self.word_ahead(after) == "AS";
             if !self.at_any(&["( SELECT", "( VALUES"]) && !has_alias(self.past_parentheses()) {
@@ -257,6 +266,8 @@ impl Parser<'_> {
             let query =
                 |parser: &mut Self| if parser.at("VALUES") { parser.values() } else { parser.subquery() };
             SourceKind::Derived(self.parenthesized(query)?)
+        } else if self.at("OPENQUERY") {
+            SourceKind::PassThrough(self.pass_through()?.into())
         } else if self.at("CHANGETABLE (") {
             self.advance();
             self.parenthesized(Self::change_table)?
@@ -264,7 +275,9 @@ impl Parser<'_> {
             self.named_source()?
         };
         self.refuse(&["FOR SYSTEM_TIME"])?;
+        let end = self.start();
         let alias = (self.eat("AS") || self.at_alias()).then(|| self.name()).transpose()?;
+        self.mark_source(start, end, &kind, alias.as_deref());
         let is_named = matches!(kind, SourceKind::Named(_));
         match (&kind, &alias) {
             (SourceKind::Derived(_), None) => return Err(self.unexpected()),
@@ -297,7 +310,7 @@ impl Parser<'_> {
 
     pub(super) fn table_name(&mut self) -> Result<ObjectName> {
         if !self.at_variable() {
-            return self.object_name();
+            return self.any_object_name();
         }
         let (at, name) = (self.position(), self.advance());
         if !self.is_table_variable(name) {
@@ -342,6 +355,7 @@ impl Parser<'_> {
             "( TABLOCK )",
             "( TABLOCKX )",
             "( ROWLOCK )",
+            "( READPAST )",
         ])
     }
 
@@ -356,6 +370,7 @@ impl Parser<'_> {
             match self.word() {
                 "UPDLOCK" | "XLOCK" => hints.locks_rows = true,
                 "HOLDLOCK" | "SERIALIZABLE" | "REPEATABLEREAD" => hints.holds = true,
+                "READPAST" => hints.skips_locked = true,
                 "TABLOCKX" => hints.locks_table = true,
                 hint if IDLE_HINTS.contains(&hint) => {}
                 "" => return Err(self.unexpected()),
@@ -367,12 +382,29 @@ impl Parser<'_> {
             }
             self.eat(",");
         }
-        Ok(hints)
+        if hints.skips_locked && hints.holds {
+            Err(Error::cannot_read_past().at(self.position()))
+        } else {
+            Ok(hints)
+        }
+    }
+}
+
+impl Source {
+    pub fn plain(kind: SourceKind, at: Position) -> Source {
+        Source {
+            kind,
+            alias: None,
+            column_aliases: Vec::new(),
+            hints: Hints::default(),
+            sample_percent: None,
+            at,
+        }
     }
 }
 
 impl Query {
     pub fn plain(body: QueryBody, at: Position) -> Query {
-        Query { body, order: Vec::new(), offset: None, fetch: None, at }
+        Query { body, order: Vec::new(), offset: None, fetch: None, remote: None, at }
     }
 }

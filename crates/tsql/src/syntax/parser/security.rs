@@ -110,7 +110,12 @@ impl Parser<'_> {
     fn right(&mut self) -> Result<String> {
         let mut words = Vec::new();
         while self.word().starts_with(char::is_alphabetic) && !self.at_any(&["ON", "TO", "FROM"]) {
-            words.push(if self.at("EXEC") { "EXECUTE".to_owned() } else { self.word().to_owned() });
+            words.push(match self.word() {
+                "EXEC" => "EXECUTE".to_owned(),
+                // A queue is a view, and that is its right to take messages.
+                "RECEIVE" => "DELETE".to_owned(),
+                word => word.to_owned(),
+            });
             self.advance();
         }
         if words.is_empty() { Err(self.unexpected()) } else { Ok(words.join(" ")) }

@@ -27,6 +27,8 @@ impl Parser<'_> {
             Setting::Isolation(self.choose(&LEVELS).ok_or_else(|| self.unexpected())?)
         } else if self.eat("LOCK_TIMEOUT") {
             Setting::LockTimeout(self.integer()?)
+        } else if self.eat("STATISTICS PROFILE") {
+            Setting::Profile(self.on_or_off()?)
         } else if self.eat("TEXTSIZE") {
             Setting::TextSize(self.integer()?)
         } else if self.eat("DATEFIRST") {

@@ -23,6 +23,7 @@ pub struct Kind(pub &'static str, pub &'static str);
 
 pub const TABLE: Kind = Kind("U", "USER_TABLE");
 pub const VIEW: Kind = Kind("V", "VIEW");
+pub const QUEUE: Kind = Kind("SQ", "SERVICE_QUEUE");
 pub const PROCEDURE: Kind = Kind("P", "SQL_STORED_PROCEDURE");
 pub const SCALAR_FUNCTION: Kind = Kind("FN", "SQL_SCALAR_FUNCTION");
 pub const INLINE_FUNCTION: Kind = Kind("IF", "SQL_INLINE_TABLE_VALUED_FUNCTION");
@@ -132,6 +133,7 @@ fn of_user(session: &mut Session, entries: Vec<Entry>) -> Result<Vec<Listed>> {
 fn kind_of(session: &Session, entry: &Entry) -> Kind {
     match entry.kind {
         ObjectKind::Table => TABLE,
+        ObjectKind::View if crate::broker::is_queue(entry) => QUEUE,
         ObjectKind::View => VIEW,
         ObjectKind::Procedure => PROCEDURE,
         ObjectKind::Function => {

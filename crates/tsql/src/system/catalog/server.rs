@@ -13,7 +13,7 @@ use crate::syntax::same_name;
 use crate::system::{EachRow, Function, Given, SystemView, row};
 use crate::types::Collation;
 
-const SERVER_NAME: &str = "rowtide";
+pub const SERVER_NAME: &str = "rowtide";
 
 /// A name, a type and a value.
 type Property = (&'static str, &'static str, fn() -> SqlValue);
