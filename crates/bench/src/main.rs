@@ -3,6 +3,7 @@
 //! `scripts/bench` builds and runs this.
 
 mod capture;
+mod linked;
 mod measure;
 mod orders;
 mod queue;
@@ -17,7 +18,7 @@ use crate::measure::Settings;
 type Benchmark = (&'static str, fn(&Settings));
 
 const BENCHMARKS: &[&[Benchmark]] =
-    &[capture::BENCHMARKS, tracking::BENCHMARKS, sync::BENCHMARKS, queue::BENCHMARKS];
+    &[capture::BENCHMARKS, tracking::BENCHMARKS, sync::BENCHMARKS, queue::BENCHMARKS, linked::BENCHMARKS];
 
 #[derive(Parser)]
 struct Arguments {
