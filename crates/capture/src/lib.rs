@@ -22,7 +22,9 @@ pub use configure::{
     EnableOptions, Enabled, adopt, disable, disable_all, disable_instances, enable, longest_name,
     notice_restore, uninstall,
 };
-pub use status::{CaptureState, InstanceStatus, Status, status};
+pub use status::{
+    CaptureState, InstanceStatus, Status, check_database, faults, peak_transactions_a_minute, status,
+};
 pub use storage::change_table::OWN_COLUMNS;
 pub use storage::gaps::{Gap, gaps};
 pub use storage::history::{DdlEvent, ddl_history, name_ddl};

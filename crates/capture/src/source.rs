@@ -46,6 +46,9 @@ pub(crate) trait Source {
     /// Undoes `attach`, after the instance has been deleted.
     fn detach(&self, db: &mut Connection, instance: &Instance) -> Result<()>;
 
+    /// What has been undone of `attach`.
+    fn fault(&self, db: &mut Connection, instance: &Instance) -> Result<Option<String>>;
+
     /// How much log waits to be read: bytes on PostgreSQL, entries on SQLite.
     fn backlog(&self, db: &mut Connection) -> Result<Option<i64>>;
 

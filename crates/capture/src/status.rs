@@ -1,9 +1,8 @@
 //! Whether changes flow, at a glance.
 
 use jiff::Timestamp;
-use rowtide_db::state::Lease;
-use rowtide_db::state::binding::{self, Standing};
-use rowtide_db::{Connection, Engine, Result};
+use rowtide_db::state::{Lease, binding};
+use rowtide_db::{Connection, Engine, Result, params};
 use rowtide_model::Lsn;
 use serde::Serialize;
 
@@ -19,7 +18,7 @@ pub enum CaptureState {
     Running,
     /// The job is between rounds, or waits for its schedule.
     Waiting,
-    /// The job should be running, and no process runs it or its scans fail.
+    /// The job should be running, and no process runs it, its scans fail or it waits for a lock.
     Stalled,
     /// Someone stopped the job.
     Stopped,
@@ -40,6 +39,9 @@ pub struct Status {
     pub unread_log_entries: Option<i64>,
     /// From the last captured commit to the end of its scan.
     pub latency_ms: Option<i64>,
+    /// Captured so far. These start again at 0 after a crash of PostgreSQL.
+    pub changes: i64,
+    pub transactions: i64,
     /// What needs attention, each with its fix.
     pub problems: Vec<String>,
     pub instances: Vec<InstanceStatus>,
@@ -67,6 +69,7 @@ pub fn status(db: &mut Connection) -> Result<Option<Status>> {
     let engine = db.engine();
     let (max_lsn, backlog) = (read::max_lsn(db)?, source::of(db).backlog(db)?);
     let (capture_job, mut problems) = (jobs::job(db, JobKind::Capture)?, Vec::new());
+    let totals = jobs::sessions(db)?.into_iter().find(|session| session.id == 0).unwrap_or_default();
     let mut status = Status {
         state: capture_state(db, &capture_job, &mut problems)?,
         max_lsn,
@@ -74,7 +77,9 @@ pub fn status(db: &mut Connection) -> Result<Option<Status>> {
         unread_wal_bytes: backlog.filter(|_| engine == Engine::Postgres),
         retained_wal_bytes: None,
         unread_log_entries: backlog.filter(|_| engine == Engine::Sqlite),
-        latency_ms: None,
+        latency_ms: (totals.tran_count > 0).then_some((totals.latency_us + 999) / 1000),
+        changes: totals.command_count,
+        transactions: totals.tran_count,
         problems,
         instances: instance_statuses(db)?,
         patterns: patterns::load(db)?.into_iter().map(|rule| rule.tables.text).collect(),
@@ -93,10 +98,6 @@ pub fn status(db: &mut Connection) -> Result<Option<Status>> {
         status.instances.iter().flat_map(|instance| instance.gaps.iter().map(move |gap| (instance, gap)));
     for (instance, gap) in open_gaps.filter(|(_, gap)| gap.until_lsn.is_none()) {
         status.problems.push(format!("{} is not captured at present: {}", instance.table, gap.cause));
-    }
-    if db.engine() == Engine::Sqlite || binding::standing(db)? != Standing::Standby {
-        let latency = "SELECT (latency_us + 999) / 1000 FROM rowtide.scan_sessions WHERE session_id = 0 AND tran_count > 0";
-        status.latency_ms = db.query_opt(latency, &[])?;
     }
     Ok(Some(status))
 }
@@ -117,10 +118,14 @@ fn capture_state(db: &mut Connection, job: &Job, problems: &mut Vec<String>) -> 
     )?;
     let is_failing = errors.iter().any(|(_, is_newest)| *is_newest);
     problems.extend(errors.into_iter().map(|(message, _)| format!("recent error: {message}")));
+    let blocker = Lease::blocker(db, LEASE)?;
+    problems.extend(blocker.iter().map(|blocker| {
+        format!("capture waits for a lock that {blocker} holds; fix: end that session's transaction")
+    }));
     let late = db.now()? - jiff::SignedDuration::from_secs(5);
     Ok(match job.next_run()? {
         _ if !job.is_started => CaptureState::Stopped,
-        _ if is_failing => CaptureState::Stalled,
+        _ if is_failing || blocker.is_some() => CaptureState::Stalled,
         _ if Lease::is_held(db, LEASE)? => CaptureState::Running,
         due if job.follows_log() || due.is_some_and(|due| due < late) => {
             problems.push("no process is capturing, so the log grows; fix: run `rowtide capture`".into());
@@ -142,4 +147,29 @@ fn instance_statuses(db: &mut Connection) -> Result<Vec<InstanceStatus>> {
         name: instance.name,
     };
     Ok(instances(db)?.into_iter().map(status).collect())
+}
+
+/// What has been undone on captured tables, such as a dropped trigger, and capture has yet to mend.
+pub fn faults(db: &mut Connection) -> Result<Vec<String>> {
+    let (source, mut faults) = (source::of(db), Vec::new());
+    for instance in instances(db)?.iter().filter(|instance| instance.is_attached) {
+        faults.extend(source.fault(db, instance)?.map(|fault| format!("{}: {fault}", instance.source)));
+    }
+    Ok(faults)
+}
+
+/// Fails, with the fix, if no table of this database could be enabled by this role.
+pub fn check_database(db: &mut Connection) -> Result<()> {
+    source::of(db).check_database(db)
+}
+
+/// The most transactions that committed within one minute, of the last hour that was captured.
+pub fn peak_transactions_a_minute(db: &mut Connection) -> Result<i64> {
+    let newest = read::max_lsn(db)?;
+    let Some(end) = read::map_lsn_to_time(db, newest)? else { return Ok(0) };
+    let in_minute = "SELECT count(*) FROM rowtide.transactions WHERE end_time > $1 AND end_time <= $2";
+    let ago = |minutes| end - jiff::SignedDuration::from_mins(minutes);
+    (0..60).try_fold(0, |peak, minute| {
+        Ok(db.query_one::<i64>(in_minute, params![ago(minute + 1), ago(minute)])?.max(peak))
+    })
 }

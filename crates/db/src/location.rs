@@ -21,6 +21,14 @@ impl Location {
         })
     }
 
+    /// A word for it: the database's name, or the file's.
+    pub fn label(&self) -> String {
+        match self {
+            Location::Postgres(settings) => settings.database().into(),
+            Location::Sqlite(path) => path.file_stem().unwrap_or_default().display().to_string(),
+        }
+    }
+
     /// The same database, for connections that leave nothing in their PostgreSQL session: no setting
     /// and no prepared statement. They work through a pooler, and have their role's own defaults.
     pub fn stateless(mut self) -> Location {

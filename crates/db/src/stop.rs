@@ -20,6 +20,13 @@ impl Stop {
         self.0.clone()
     }
 
+    /// Returns soon after a request.
+    pub fn wait(&self) {
+        while !self.is_requested() {
+            self.sleep(Duration::from_secs(3600));
+        }
+    }
+
     /// Sleeps, but returns soon after a request.
     pub fn sleep(&self, duration: Duration) {
         let end = Instant::now() + duration;

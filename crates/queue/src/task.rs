@@ -175,6 +175,10 @@ impl State {
         (State::Cancelled, "cancelled"),
     ];
 
+    pub fn all() -> [State; 8] {
+        State::NAMES.map(|(state, _)| state)
+    }
+
     pub fn name(self) -> &'static str {
         State::NAMES[self as usize].1
     }

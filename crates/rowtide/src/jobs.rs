@@ -8,6 +8,18 @@ pub fn run(location: &Location, stop: &Stop) -> Result<()> {
     capture::jobs::run(location, stop)
 }
 
+/// The same, for each database if `location` is an embedded server's folder.
+pub fn run_for_all(location: &Location, stop: &Stop) -> Result<()> {
+    match location.clone().into() {
+        tsql::Backend::Database(location) => run(&location, stop),
+        folder => {
+            let _jobs = Background::of_server(&tsql::Server::open(folder)?);
+            stop.wait();
+            Ok(())
+        }
+    }
+}
+
 /// The cleanups that are due, for a process that does not stay.
 pub fn clean_up_if_due(location: &Location, stop: &Stop) -> Result<()> {
     let db = &mut location.connect()?;

@@ -31,13 +31,17 @@
 //! ```
 
 pub mod config;
+pub mod doctor;
 pub mod endpoint;
+pub mod health;
 pub mod jobs;
 mod lifecycle;
 pub mod queue;
+pub mod service;
 mod status;
 pub mod syncs;
 pub mod time;
+mod web;
 
 pub use lifecycle::{adopt, uninstall};
 pub use rowtide_capture as capture;

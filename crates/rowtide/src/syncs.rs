@@ -22,15 +22,14 @@ pub fn run(source: &Location, requests: &[Request], until: Until, stop: &Stop) -
     outcomes.into_iter().collect()
 }
 
-/// For a service, which runs the source's jobs itself: a sync that an error has stopped starts again
-/// once someone resumes, reloads or changes it.
-pub fn serve(source: &Location, requests: &[Request], stop: &Stop) {
-    side_by_side(requests, |request| {
-        let Ok(job) = define(source, request, Until::Stopped, stop).inspect_err(log) else { return };
-        while sync::run(&job, Until::Stopped, stop).inspect_err(log).is_err() {
-            job.await_change(stop);
-        }
-    });
+/// One sync of a service, which runs the source's jobs itself. If an error stops the sync, it starts
+/// again once someone resumes, reloads or changes it.
+pub(crate) fn serve(source: &Location, request: &Request, stop: &Stop) -> Result<()> {
+    let job = define(source, request, Until::Stopped, stop)?;
+    while sync::run(&job, Until::Stopped, stop).inspect_err(log).is_err() {
+        job.await_change(stop);
+    }
+    Ok(())
 }
 
 /// Lets the job deliver to a `queue:` target.

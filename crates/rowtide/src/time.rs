@@ -26,6 +26,23 @@ const DATES: [&str; 14] = [
 ];
 const CLOCKS: [&str; 5] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%I%p"];
 
+/// To the second, in the system's zone.
+pub fn local_time(time: Timestamp) -> String {
+    TimeZone::system().to_datetime(time).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// Seconds as people say them: `12 ms`, `3.5 s`, `2 h 5 min`.
+pub fn describe_span(seconds: f64) -> String {
+    let (minutes, hours) = (seconds as i64 / 60, seconds as i64 / 3600);
+    match seconds {
+        ..1.0 => format!("{:.0} ms", seconds * 1000.0),
+        ..60.0 => format!("{seconds:.1} s"),
+        ..3600.0 => format!("{minutes} min"),
+        ..86_400.0 => format!("{hours} h {} min", minutes % 60),
+        _ => format!("{} d {} h", hours / 24, hours % 24),
+    }
+}
+
 /// Like [`parse_moment`], but `15m` and `in 2 hours` lie ahead.
 pub fn parse_future(text: &str, now: &ZonedDateTime) -> Result<Timestamp> {
     match text.trim().to_lowercase().trim_start_matches("in ").parse::<Span>() {

@@ -3,6 +3,7 @@
 //! Everything here panics on failure, and a missing program is a failure.
 
 mod database;
+mod pooler;
 mod postgres;
 mod process;
 mod tds;
@@ -11,8 +12,9 @@ mod tds_client;
 use std::time::{Duration, Instant};
 
 pub use database::{Client, Database};
+pub use pooler::pgbouncer;
 pub use postgres::Postgres;
-pub use process::{Background, Outcome, rowtide, run};
+pub use process::{Background, Outcome, rowtide, run, tool};
 pub use tds::{TdsServer, tds_tool};
 pub use tds_client::TdsClient;
 

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
@@ -15,6 +16,13 @@ pub fn rowtide() -> Command {
     let mut command = Command::new(binary.expect("the rowtide binary is built"));
     command.env_remove("ROWTIDE_DB").env("TZ", "UTC");
     command
+}
+
+/// A path under `target/tools`, where `scripts/test` installs what the tests drive.
+pub fn tool(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools").join(name);
+    assert!(path.exists(), "{} is missing: run scripts/test", path.display());
+    path
 }
 
 /// Runs a program to its end, with `input` on its standard input.

@@ -1,11 +1,11 @@
 //! A running `rowtide serve`, and the SQL Server clients that `scripts/install-tds-clients` provides.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use rowtide_db::Engine;
 
-use crate::{Background, Database, Outcome, run, wait_until};
+use crate::{Background, Database, Outcome, run, tool, wait_until};
 
 /// A TDS endpoint on a free loopback port, with an empty database named [`TdsServer::DATABASE`].
 pub struct TdsServer {
@@ -105,7 +105,5 @@ impl Database {
 
 /// A path under `target/tools/tds`.
 pub fn tds_tool(name: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools/tds").join(name);
-    assert!(path.exists(), "{} is missing: run scripts/install-tds-clients", path.display());
-    path
+    tool(&format!("tds/{name}"))
 }

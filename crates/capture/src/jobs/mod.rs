@@ -17,6 +17,6 @@ pub use settings::{
     Job, JobChange, JobKind, LONGEST_PAUSE, MOST_MINUTES, change_job, drop_job, job, start_job, stop_job,
 };
 pub(crate) use settings::{create, restore_dropped};
-pub use statistics::Totals;
 pub(crate) use statistics::{ScanCounts, plant_aggregate};
+pub use statistics::{ScanError, Session, Totals, scan_errors, sessions};
 pub(crate) use turn::{LEASE, Pulse, Turn};

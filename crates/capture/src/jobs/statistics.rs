@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use rowtide_db::state::binding::{self, Standing};
 use rowtide_db::{Connection, Error, Result, Value, params, record};
 use rowtide_model::Lsn;
 
@@ -44,23 +45,50 @@ impl ScanCounts {
 }
 
 record! {
+    /// One scan, a run of empty scans, or a failure. Session 0 is the sum of all since the server started.
     #[derive(Clone, Debug, Default)]
-    struct Session {
-        id: i64,
-        start_time: Timestamp,
-        end_time: Timestamp,
-        duration_us: i64,
-        latency_us: i64,
-        first_lsn: Lsn,
-        last_lsn: Lsn,
-        last_commit_time: Option<Timestamp>,
-        tran_count: i64,
-        log_record_count: i64,
-        schema_change_count: i64,
-        command_count: i64,
-        empty_scan_count: i64,
-        error_count: i64,
+    pub struct Session {
+        pub id: i64,
+        pub start_time: Timestamp,
+        pub end_time: Timestamp,
+        pub duration_us: i64,
+        /// From the last commit that it read to its own.
+        pub latency_us: i64,
+        pub first_lsn: Lsn,
+        pub last_lsn: Lsn,
+        pub last_commit_time: Option<Timestamp>,
+        pub tran_count: i64,
+        pub log_record_count: i64,
+        pub schema_change_count: i64,
+        pub command_count: i64,
+        pub empty_scan_count: i64,
+        pub error_count: i64,
     }
+}
+
+record! {
+    #[derive(Clone, Debug)]
+    pub struct ScanError {
+        pub session_id: i64,
+        pub time: Timestamp,
+        pub message: String,
+    }
+}
+
+/// Session 0 and the newest sessions, oldest first. A standby has none.
+pub fn sessions(db: &mut Connection) -> Result<Vec<Session>> {
+    if binding::standing(db)? == Standing::Standby {
+        return Ok(Vec::new());
+    }
+    db.query("SELECT * FROM rowtide.scan_sessions ORDER BY session_id", &[])
+}
+
+/// The errors of those sessions, oldest first.
+pub fn scan_errors(db: &mut Connection) -> Result<Vec<ScanError>> {
+    if binding::standing(db)? == Standing::Standby {
+        return Ok(Vec::new());
+    }
+    db.query("SELECT * FROM rowtide.scan_errors ORDER BY session_id", &[])
 }
 
 impl Session {
@@ -120,8 +148,7 @@ pub(crate) struct Statistics {
 
 impl Statistics {
     pub fn load(db: &mut Connection) -> Result<Statistics> {
-        let mut recent: VecDeque<Session> =
-            db.query("SELECT * FROM rowtide.scan_sessions ORDER BY session_id", &[])?.into();
+        let mut recent: VecDeque<Session> = sessions(db)?.into();
         let now = db.now()?;
         let aggregate = recent.pop_front_if(|first| first.id == 0);
         Ok(Statistics {

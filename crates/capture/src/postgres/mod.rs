@@ -95,6 +95,18 @@ impl Source for Postgres {
         db.execute("SELECT rowtide.unwatch($1, '{}')", params![id]).map(drop)
     }
 
+    fn fault(&self, db: &mut Connection, instance: &Instance) -> Result<Option<String>> {
+        Ok(match instance.source_id.map(|id| Shape::read(db, id)).transpose()?.flatten() {
+            None => Some("the table was dropped".into()),
+            Some(Shape { problem: problem @ Some(_), .. }) => problem,
+            Some(Shape { membership: None, .. }) => Some("it has left the publication rowtide".into()),
+            Some(Shape { is_watched: false, .. }) => {
+                Some("its replica identity is not FULL, or the trigger rowtide_truncate is off".into())
+            }
+            Some(_) => None,
+        })
+    }
+
     fn backlog(&self, db: &mut Connection) -> Result<Option<i64>> {
         let read = state::load(db)?.position.position() as i64;
         let end = "SELECT (pg_current_wal_flush_lsn() - '0/0')::int8 WHERE NOT pg_is_in_recovery()";

@@ -1,5 +1,6 @@
 //! Reading changes by LSN range.
 
+mod newest;
 mod pages;
 mod range;
 pub mod sql;
@@ -11,11 +12,12 @@ use std::ops::ControlFlow;
 use rowtide_db::{Connection, Error, FromValue, Result, Value};
 use rowtide_model::{Change, Lsn, Operation, UpdateMask};
 
+pub use self::newest::{Bookmark, newest_first};
 pub use self::pages::all_changes;
 pub(crate) use self::range::{GAP_FIX, RANGE_FIX};
 pub use self::range::{check_range, max_lsn, may_read, min_lsn, stored_max_lsn, visible_max_lsn};
 pub use self::times::{TimeRelation, map_lsn_to_time, map_time_to_lsn};
-pub use self::window::{Edge, Selected, Window, follow, select};
+pub use self::window::{Edge, Selected, Window, follow, select, select_instance};
 use crate::Instance;
 
 /// Which changes of one instance to read. Both bounds are inclusive, and `from` may be one above `to`.

@@ -86,8 +86,7 @@ impl Cursor {
         if let Some((lsn, Some(seqval), operation)) = self.last {
             let (lsn, seqval) = (engine.bytes(lsn.as_bytes()), engine.bytes(seqval.as_bytes()));
             bounds.condition += &format!(" AND ({KEY}) > ({lsn}, {seqval}, {})", operation as i32);
-            // A second lower bound could win the planner over, and each page would start at the first row.
-            bounds.from = engine.pick(r#""__$start_lsn""#, r#"+"__$start_lsn""#).into();
+            bounds.from = sql::no_bound(engine);
         }
         let query = sql::all_changes(engine, instance, &bounds, &engine.text(self.filter.name()));
         let (mut page, mut bytes) = (VecDeque::new(), 0);
@@ -107,7 +106,7 @@ impl Cursor {
 }
 
 /// Change tables outgrow their statistics, and PostgreSQL would then sort the rest of the range for each page.
-fn stream_by_index(
+pub(super) fn stream_by_index(
     db: &mut Connection,
     query: &str,
     visit: impl FnMut(Vec<Value>) -> Result<ControlFlow<()>>,

@@ -28,7 +28,7 @@ impl Bounds {
         }
     }
 
-    fn rows(&self, engine: Engine, instance: &Instance) -> String {
+    pub(super) fn rows(&self, engine: Engine, instance: &Instance) -> String {
         let Bounds { from, to, condition } = self;
         format!(
             r#"{} WHERE {condition} AND "__$start_lsn" >= {from} AND "__$start_lsn" <= {to}"#,
@@ -37,7 +37,12 @@ impl Bounds {
     }
 }
 
-fn column_list(instance: &Instance) -> String {
+/// Takes the place of a bound that a narrower one has replaced, lest the planner choose the wider.
+pub(super) fn no_bound(engine: Engine) -> String {
+    engine.pick(r#""__$start_lsn""#, r#"+"__$start_lsn""#).into()
+}
+
+pub(super) fn column_list(instance: &Instance) -> String {
     instance.columns.iter().map(|column| quote(&column.name)).collect::<Vec<_>>().join(", ")
 }
 

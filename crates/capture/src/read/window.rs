@@ -44,6 +44,21 @@ pub struct Selected {
 
 /// Works out the ranges. Reading them is what checks them.
 pub fn select(db: &mut Connection, window: &Window) -> Result<Selected> {
+    select_among(db, window, |db| choose(db, &window.tables))
+}
+
+/// The same for the instance with this id, whatever tables the window names.
+pub fn select_instance(db: &mut Connection, id: i32, window: &Window) -> Result<Selected> {
+    select_among(db, window, |db| {
+        Ok(crate::instance(db, id)?.into_iter().map(|found| (found, true)).collect())
+    })
+}
+
+fn select_among(
+    db: &mut Connection,
+    window: &Window,
+    choose: impl FnOnce(&mut Connection) -> Result<Vec<(Instance, bool)>>,
+) -> Result<Selected> {
     require_installed(db)?;
     // Before the instances are loaded, so that they have every column that the range has.
     let to = match window.end {
@@ -53,7 +68,7 @@ pub fn select(db: &mut Connection, window: &Window) -> Result<Selected> {
             map_time_to_lsn(db, TimeRelation::LargestLessThanOrEqual, time)?.unwrap_or(Lsn::ZERO)
         }
     };
-    let (chosen, all_gaps) = (choose(db, &window.tables)?, gaps(db)?);
+    let (chosen, all_gaps) = (choose(db)?, gaps(db)?);
     let mut selected = Selected { selections: Vec::new(), idle: Vec::new(), to, notices: Vec::new() };
     for (instance, is_named) in chosen {
         let own_gaps: Vec<_> =

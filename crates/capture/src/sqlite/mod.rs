@@ -88,6 +88,10 @@ impl Source for Sqlite {
         triggers::drop(db, instance)
     }
 
+    fn fault(&self, db: &mut Connection, instance: &Instance) -> Result<Option<String>> {
+        upkeep::fault(db, instance)
+    }
+
     fn backlog(&self, db: &mut Connection) -> Result<Option<i64>> {
         if log::was_dropped(db)? {
             return Ok(None);

@@ -27,6 +27,17 @@ pub(super) fn is_current(db: &mut Connection) -> Result<bool> {
         == db.query_one::<String>("SELECT catalog FROM rowtide.capture_state", &[])?)
 }
 
+/// How the table and its triggers differ from what the instance knows.
+pub(super) fn fault(db: &mut Connection, instance: &Instance) -> Result<Option<String>> {
+    if is_current(db)? {
+        return Ok(None);
+    }
+    Ok(match Schema::read(db)?.definition(&instance.source.table, &triggers::prefix(instance)) {
+        Some(now) => instance.shape::<Shape>()?.definition.difference(&now),
+        None => Some("the table was dropped or renamed".into()),
+    })
+}
+
 fn note_current(db: &mut Connection) -> Result<()> {
     let version = Schema::version(db)?.to_string();
     db.execute("UPDATE rowtide.capture_state SET catalog = $1", params![version]).map(drop)

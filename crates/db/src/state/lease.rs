@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::postgres::describe_sessions;
 use crate::{Connection, Engine, Error, ErrorKind, Result, params};
 
 /// A holder that is silent for this long counts as frozen.
@@ -44,6 +45,20 @@ impl Lease {
                 !is_stale(&file) && matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
             })),
         }
+    }
+
+    /// Who has kept the holder waiting for a PostgreSQL lock for some seconds, if anyone.
+    pub fn blocker(db: &mut Connection, name: &str) -> Result<Option<String>> {
+        if db.engine() == Engine::Sqlite {
+            return Ok(None);
+        }
+        let holder = holder(db, name)?;
+        let blockers: Vec<Option<i32>> = db.query(
+            "SELECT DISTINCT nullif(unnest(pg_blocking_pids(pid)), 0) FROM pg_locks
+             WHERE pid = $1 AND waitstart < clock_timestamp() - interval '5 s'",
+            params![holder],
+        )?;
+        (!blockers.is_empty()).then(|| describe_sessions(db, &blockers)).transpose()
     }
 
     /// Shows that the holder is alive, and fails if the lease is lost. Call it at least every few

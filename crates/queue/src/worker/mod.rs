@@ -120,7 +120,8 @@ impl Worker {
         outcome
     }
 
-    fn validate(&self) -> Result<()> {
+    /// Fails if a setting is out of range.
+    pub fn validate(&self) -> Result<()> {
         if !(1..=1000).contains(&self.concurrency) {
             return Err(Error::invalid("a worker runs 1 to 1000 tasks at once"));
         }

@@ -2,13 +2,18 @@
 
 mod change_printer;
 mod commands;
-pub mod output;
+mod logging;
+mod output;
+
+use std::process::ExitCode;
 
 use clap::Parser;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use rowtide::{Connection, Error, Location, Result, Stop, tsql};
+use rowtide::{Connection, Error, ErrorKind, Location, Result, Stop, tsql};
 use signal_hook::consts::{SIGINT, SIGTERM};
+
+use self::logging::LogFormat;
 
 const DEFAULT_FOLDER: &str = "rowtide-data";
 
@@ -18,14 +23,24 @@ const DEFAULT_FOLDER: &str = "rowtide-data";
 pub struct Arguments {
     #[command(flatten)]
     context: Context,
+    /// How to write the log, which goes to standard error
+    #[arg(long, global = true, env = "ROWTIDE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    #[arg(ignore_case = true)]
+    log_format: LogFormat,
     #[command(subcommand)]
     command: commands::Command,
 }
 
 impl Arguments {
-    pub fn run(self) -> Result<()> {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-        self.command.run(&self.context)
+    pub fn run(self) -> ExitCode {
+        logging::start(self.log_format);
+        match self.command.run(&self.context) {
+            Err(error) if error.kind() != ErrorKind::OutputClosed => {
+                logging::report(&error, self.log_format);
+                ExitCode::FAILURE
+            }
+            _ => ExitCode::SUCCESS,
+        }
     }
 }
 

@@ -3,9 +3,8 @@
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use rowtide::Value;
+pub use rowtide::time::local_time;
 pub use rowtide_model::JsonLines;
 
 /// Like `println!`, but a closed pipe is an error and not a panic.
@@ -44,11 +43,6 @@ pub fn print_json(report: &impl serde::Serialize) -> rowtide::Result<()> {
 /// `1 row` or `2 rows`.
 pub fn count(number: i64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// To the second, in the user's zone.
-pub fn local_time(time: Timestamp) -> String {
-    TimeZone::system().to_datetime(time).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 /// Text that cannot move the cursor or forge a line.

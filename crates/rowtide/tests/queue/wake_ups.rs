@@ -1,11 +1,7 @@
 //! Workers are woken, and get by if they are not.
 
-use std::net::{TcpListener, TcpStream};
-use std::os::unix::fs::MetadataExt;
-use std::process::Command;
-
 use rowtide::queue::State;
-use rowtide_testkit::{Background, Database, Postgres, on_both_engines, run, wait_until};
+use rowtide_testkit::{Database, Postgres, on_both_engines, run, wait_until};
 
 use crate::support::*;
 
@@ -103,7 +99,7 @@ fn an_idle_worker_sends_nothing_between_its_polls() {
 fn everything_works_through_pgbouncer_in_transaction_mode() {
     let db = Database::postgres();
     db.sql(EFFECTS);
-    let (_pooler, pooled) = pgbouncer(&db);
+    let (_pooler, pooled) = rowtide_testkit::pgbouncer(&db);
     let worker = pooled.link().spawn_worker(&["--lease", "3"]);
     for number in 1..=3 {
         let id = pooled.add(&["--procedure", "note", "--args", &format!("[{number}]"), "--key", "k"]);
@@ -112,21 +108,4 @@ fn everything_works_through_pgbouncer_in_transaction_mode() {
     worker.terminate().ok();
     assert_eq!(db.sql("SELECT n FROM effects"), "1\n2\n3");
     assert_eq!(pooled.sql("SHOW search_path"), r#""$user", public"#);
-}
-
-/// It wipes each session after each transaction, so whatever relies on one fails.
-fn pgbouncer(db: &Database) -> (Background, Database) {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let settings = format!(
-        "[databases]\npostgres = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1
-listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\nserver_reset_query_always = 1",
-        db.server().port()
-    );
-    let path = db.folder().join("pgbouncer.ini");
-    std::fs::write(&path, settings).unwrap();
-    let mut command = Command::new("/usr/sbin/pgbouncer");
-    let is_root = path.metadata().unwrap().uid() == 0;
-    let pooler = Background::start(command.args(is_root.then_some("--user=nobody")).arg(path));
-    wait_until("PgBouncer listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    (pooler, db.at(format!("postgres://postgres@127.0.0.1:{port}/postgres")))
 }

@@ -94,10 +94,7 @@ impl Address {
     /// A word to name a sync by.
     pub(crate) fn label(&self) -> String {
         match &self.kind {
-            Kind::Database(Location::Sqlite(path)) => {
-                path.file_stem().unwrap_or_default().display().to_string()
-            }
-            Kind::Database(server) => server.to_string().rsplit('/').next().unwrap_or_default().to_owned(),
+            Kind::Database(location) => location.label(),
             Kind::StandardOutput => "stdout".into(),
             Kind::Queue(_) => "queue".into(),
         }

@@ -27,7 +27,9 @@ mod cleanup;
 mod dead_letters;
 mod demo;
 mod disable;
+mod doctor;
 mod enable;
+mod init;
 mod inspect;
 mod job;
 mod lsn;
@@ -62,7 +64,9 @@ commands! {
     Server => server,
     Task => task,
     Worker => worker,
+    Init => init,
     Status => status,
+    Doctor => doctor,
     Inspect => inspect,
     Lsn => lsn,
     Adopt => adopt,

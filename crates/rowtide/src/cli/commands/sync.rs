@@ -1,5 +1,5 @@
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rowtide::config::{self, Config};
 use rowtide::sync::{self, FeedKind, Mask, Mode, OnGap, OnReject, Outline, Request, Until};
@@ -96,9 +96,8 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
         return manage_syncs::run(action, context);
     }
     let Arguments { options, name, reload, replace_source, .. } = arguments;
-    let is_default_due = *options == Options::default() && Path::new(config::DEFAULT_PATH).exists();
-    let path = arguments.config.or(is_default_due.then(|| config::DEFAULT_PATH.into()));
-    let config = path.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+    let path = arguments.config.or_else(|| config::default_file().filter(|_| *options == Options::default()));
+    let config = path.as_deref().map(Config::read).transpose()?.unwrap_or_default().main;
     let is_chosen = |request: &Request| name.is_none() || request.name == name;
     let mut requests: Vec<_> = config.sync.into_values().filter(is_chosen).collect();
     if requests.is_empty() {

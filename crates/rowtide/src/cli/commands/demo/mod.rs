@@ -1,4 +1,7 @@
+mod live;
+
 use std::io::stdout;
+use std::path::Path;
 
 use rowtide::capture::read::{self, AllFilter, Window};
 use rowtide::capture::{self, EnableOptions, jobs};
@@ -10,7 +13,14 @@ use crate::cli::output::{RowFormat, say};
 
 /// Capture some writes to a new SQLite file, and show them
 #[derive(clap::Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// Keep writing, with a sync and a worker, and open the dashboard
+    #[arg(long)]
+    live: bool,
+    /// Where that dashboard listens [default: 8433]
+    #[arg(long, value_name = "ADDR", requires = "live")]
+    http: Option<String>,
+}
 
 const TABLE: &str =
     "CREATE TABLE orders (id integer PRIMARY KEY, item text UNIQUE, status text, amount real)";
@@ -22,12 +32,12 @@ const WRITES: [&str; 4] = [
     "DELETE FROM orders WHERE id = 9",
 ];
 
-pub fn run(_: Arguments, _: &Context) -> Result<()> {
-    let path = tempfile::TempDir::with_prefix("rowtide-demo-")?.keep().join("shop.db");
-    std::fs::File::create_new(&path)?;
-    let location = Location::Sqlite(path);
+pub fn run(arguments: Arguments, _: &Context) -> Result<()> {
+    if arguments.live {
+        return live::run(arguments.http);
+    }
+    let location = new_shop(&tempfile::TempDir::with_prefix("rowtide-demo-")?.keep(), TABLE)?;
     let (mut application, mut db) = (location.connect()?, location.connect()?);
-    application.batch(&format!("PRAGMA journal_mode = WAL; {TABLE}"))?;
     capture::enable(&mut db, &["orders"], &EnableOptions::default())?;
     say!("Made {location}, and enabled capture on its table `orders`. Now an application writes:")?;
     let (mut window, mut printer) =
@@ -49,8 +59,17 @@ pub fn run(_: Arguments, _: &Context) -> Result<()> {
   {program} changes orders --net
   {program} changes orders --since 15m --old --format jsonl
   {program} status
-  {program} changes --follow    # then write to the file with any program"
+  {program} changes --follow    # then write to the file with any program
+  {program} demo --live         # the dashboard, on a running workload"
     )
+}
+
+fn new_shop(folder: &Path, tables: &str) -> Result<Location> {
+    let path = folder.join("shop.db");
+    std::fs::File::create_new(&path)?;
+    let location = Location::Sqlite(path);
+    location.connect()?.batch(&format!("PRAGMA journal_mode = WAL; {tables}"))?;
+    Ok(location)
 }
 
 fn for_shell(word: String) -> String {

@@ -1,0 +1,41 @@
+//! The log, on standard error.
+
+use std::fmt::Debug;
+
+use tracing::field::Field;
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
+
+use super::output::printable;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object a line
+    Json,
+}
+
+pub fn start(format: LogFormat) {
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    match format {
+        LogFormat::Text => log.fmt_fields(debug_fn(field_as_text).delimited(" ")).init(),
+        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
+    }
+}
+
+/// A name or value from a database cannot forge a line.
+fn field_as_text(out: &mut Writer, field: &Field, value: &dyn Debug) -> std::fmt::Result {
+    let text = printable(format!("{value:?}"));
+    if field.name() == "message" { out.write_str(&text) } else { write!(out, "{field}={text}") }
+}
+
+/// Says why a command has failed.
+pub fn report(error: &rowtide::Error, format: LogFormat) {
+    match format {
+        LogFormat::Json => tracing::error!("{error}"),
+        LogFormat::Text => {
+            let lines: Vec<_> = error.to_string().lines().map(printable).collect();
+            eprintln!("error: {}", lines.join("\n"));
+        }
+    }
+}
