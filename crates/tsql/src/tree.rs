@@ -18,6 +18,8 @@ pub struct Expr {
     pub ty: SqlType,
     pub is_nullable: bool,
     pub collation: Collation,
+    /// Its collation comes from a `COLLATE`.
+    pub is_collated: bool,
     /// It may differ from row to row. What does not is computed here, and sent as a parameter.
     pub varies: bool,
     /// The number of nodes, which is bounded because some constructs copy their operands.
@@ -177,6 +179,7 @@ impl Expr {
         let sharing = args.iter().filter(|arg| arg.ty.length().is_some() && ty.length().is_some());
         Expr {
             is_nullable: args.iter().any(|arg| arg.is_nullable),
+            is_collated: matches!(op, Op::Collate) || sharing.clone().any(|arg| arg.is_collated),
             collation: Collation::of(sharing),
             varies: own_variation || args.iter().any(|arg| arg.varies),
             size: args.iter().fold(1, |size, arg| size + arg.size),
@@ -269,8 +272,7 @@ impl Expr {
 impl Collation {
     /// The collation under which these meet. One that is given with `COLLATE` wins.
     pub fn of<'a>(operands: impl IntoIterator<Item = &'a Expr>) -> Collation {
-        let strongest =
-            operands.into_iter().map(|expr| (matches!(expr.op, Op::Collate), expr.collation)).max();
+        let strongest = operands.into_iter().map(|expr| (expr.is_collated, expr.collation)).max();
         strongest.map_or(Collation::Blind, |(_, collation)| collation)
     }
 }

@@ -135,6 +135,10 @@ fn comparable(operands: Vec<Expr>) -> Result<Vec<Expr>> {
     let winner = match typed().map(|operand| operand.ty).reduce(types::higher) {
         Some(_) if typed().all(is_flag) && !typed().all(is_whole) => SqlType::Bit,
         Some(_) if typed().all(is_whole) => SqlType::BigInt,
+        // No operand is rounded to another's digits of a second.
+        Some(SqlType::Time(_)) => SqlType::Time(7),
+        Some(SqlType::DateTime2(_)) => SqlType::DateTime2(7),
+        Some(SqlType::DateTimeOffset(_)) => SqlType::DateTimeOffset(7),
         winner => winner.unwrap_or(SqlType::Int),
     };
     let converted = operands.into_iter().map(|operand| match (family(operand.ty), family(winner)) {

@@ -12,6 +12,9 @@ pub struct TableDefinition {
     pub indexes: Vec<IndexDefinition>,
     /// Another program made the table, and this is only what T-SQL has added to it.
     pub is_partial: bool,
+    /// Drawn at random, to tell its indexes from those of other tables, whatever it is renamed to.
+    #[serde(default)]
+    pub mark: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,7 +82,45 @@ impl ColumnDefinition {
     }
 }
 
+impl ForeignKey {
+    pub fn refers_to(&self, table: &super::Entry) -> bool {
+        self.parent == table.name && self.parent_schema == table.schema
+    }
+}
+
 impl TableDefinition {
+    pub fn to_note(&self) -> String {
+        serde_json::to_string(self).expect("a definition is plain data")
+    }
+
+    /// The texts of its checks and of its indexes' filters.
+    pub fn conditions(&self) -> impl Iterator<Item = &String> {
+        let checks = self.constraints.iter().filter_map(|constraint| match &constraint.rule {
+            Rule::Check(condition) => Some(condition),
+            _ => None,
+        });
+        checks.chain(self.indexes.iter().filter_map(|index| index.filter.as_ref()))
+    }
+
+    /// Each place that names one of its columns, outside the conditions.
+    pub fn column_names_mut(&mut self) -> Vec<&mut String> {
+        let mut names: Vec<_> = self.columns.iter_mut().map(|column| &mut column.name).collect();
+        for constraint in &mut self.constraints {
+            match &mut constraint.rule {
+                Rule::PrimaryKey(key) | Rule::Unique(key) => {
+                    names.extend(key.iter_mut().map(|part| &mut part.name))
+                }
+                Rule::Default { column, .. } => names.push(column),
+                Rule::ForeignKey(key) => names.extend(&mut key.columns),
+                Rule::Check(_) => {}
+            }
+        }
+        for index in &mut self.indexes {
+            names.extend(index.columns.iter_mut().map(|part| &mut part.name).chain(&mut index.included));
+        }
+        names
+    }
+
     pub fn column(&self, name: &str) -> Option<&ColumnDefinition> {
         self.columns.iter().find(|column| same_name(&column.name, name))
     }

@@ -113,9 +113,7 @@ impl Table {
     pub fn refers_to_itself(&self) -> bool {
         self.definition.iter().flat_map(|definition| &definition.constraints).any(|constraint| {
             match &constraint.rule {
-                definition::Rule::ForeignKey(key) => {
-                    key.parent == self.entry.name && key.parent_schema == self.entry.schema
-                }
+                definition::Rule::ForeignKey(key) => key.refers_to(&self.entry),
                 _ => false,
             }
         })

@@ -275,7 +275,7 @@ fn assign_on_postgres(args: &[Expr], to: SqlType) -> Option<String> {
     })
 }
 
-fn try_on_postgres(args: &[Expr], to: SqlType) -> Option<String> {
+pub(super) fn try_on_postgres(args: &[Expr], to: SqlType) -> Option<String> {
     let cast = Engine::Postgres.text(&postgres(args, to)?.replace("{0}", "$1"));
     Some(format!("pg_temp.tsql_try({cast}, {{0}}, NULL::{})", postgres_type(to)))
 }

@@ -56,7 +56,9 @@ pub(super) const ALL: &[Builtin] = &[
     Builtin::new("todatetimeoffset", &[LOCAL, Any], offset_type, at_offset).sql_by(at_offset_on_postgres),
     Builtin::new("switchoffset", &[PRECISE, Any], offset_type, switch_offset)
         .sql_by(switch_offset_on_postgres),
-    Builtin::new("isdate", &[Takes::Text], int, is_date).taking_nulls(),
+    Builtin::new("isdate", &[Takes::Text], int, is_date).sql_by(is_date_on_postgres).taking_nulls(),
+    // Rounds down or, given 1, up.
+    Builtin::new("whole microseconds", &[Any, Int], super::as_first, whole_microseconds),
 ];
 
 fn part(input: &Input) -> Part {
@@ -247,4 +249,18 @@ fn switch_offset(input: &Input) -> Result<SqlValue> {
 fn is_date(input: &Input) -> Result<SqlValue> {
     let converted = types::convert(input.values[0].clone(), input.types[0], SqlType::DateTime, None);
     Ok(i32::from(converted.is_ok() && !input.text(0).trim().is_empty()).into())
+}
+
+fn is_date_on_postgres(args: &[Expr], _: SqlType) -> Option<String> {
+    let date = super::conversion::try_on_postgres(args, SqlType::DateTime)?;
+    Some(format!("({date} IS NOT NULL AND btrim({{0}}) <> '')::int"))
+}
+
+fn whole_microseconds(input: &Input) -> Result<SqlValue> {
+    let local = input.moment(0).local;
+    let excess = i64::from(local.nanosecond());
+    let step = if excess > 0 && input.int(1) == 1 { 1000 - excess } else { -excess };
+    let is_same_day =
+        |moved: &jiff::civil::DateTime| family(input.result) != Family::Time || moved.date() == local.date();
+    moved(input, 0, Part::Nanosecond.add(step, local).filter(is_same_day))
 }

@@ -59,7 +59,7 @@ pub(super) const ALL: &[Builtin] = &[
         .sql_by(|args, _| extreme_on_postgres("least", args))
         .arguments(1, 254)
         .taking_nulls(),
-    Builtin::new("isnumeric", &[Any], super::int, is_numeric).taking_nulls(),
+    Builtin::new("isnumeric", &[Any], super::int, is_numeric).sql_by(is_numeric_on_postgres).taking_nulls(),
 ];
 
 fn float(_: &[Expr]) -> SqlType {
@@ -204,4 +204,15 @@ fn is_numeric(input: &Input) -> Result<SqlValue> {
         other => types::number(other).is_some(),
     };
     Ok(i32::from(is_numeric).into())
+}
+
+fn is_numeric_on_postgres(args: &[Expr], _: SqlType) -> Option<String> {
+    if !types::is_text(args[0].ty) {
+        return types::is_number(args[0].ty).then(|| "({0} IS NOT NULL)::int".into());
+    }
+    let [float, money] =
+        [SqlType::Float, SqlType::Money].map(|to| super::conversion::try_on_postgres(args, to));
+    let converts =
+        format!("{} IS NOT NULL OR {} IS NOT NULL OR btrim({{0}}) IN ('+', '-', '.')", float?, money?);
+    Some(format!("coalesce(btrim({{0}}) <> '' AND ({converts}), false)::int"))
 }

@@ -4,7 +4,8 @@ use jiff::tz::TimeZone;
 use rowtide_model::tsql::{SqlError, SqlType, SqlValue};
 
 use crate::Session;
-use crate::extension::ScalarFunction;
+use crate::error::Result;
+use crate::extension::{Right, ScalarFunction};
 use crate::types::text_type;
 
 const IDENTITY: SqlType = SqlType::Decimal { precision: 38, scale: 0 };
@@ -52,6 +53,9 @@ pub fn find(name: &str) -> Option<ScalarFunction> {
         "getdate" | "getutcdate" | "current_timestamp" => (SqlType::DateTime, now),
         "sysdatetime" | "sysutcdatetime" => (SqlType::DateTime2(7), now),
         "sysdatetimeoffset" => (SqlType::DateTimeOffset(7), now),
+        "ident_current" => {
+            return Some(ScalarFunction::new(&[text_type(true, Some(776))], IDENTITY, current_identity));
+        }
         "rand" => {
             return Some(ScalarFunction {
                 required: 0,
@@ -113,4 +117,18 @@ fn random(session: &mut Session, seed: &[SqlValue]) -> SqlValue {
         _ => {}
     }
     session.random.next().into()
+}
+
+fn current_identity(session: &mut Session, name: &[SqlValue]) -> Result<SqlValue> {
+    let [SqlValue::Text(name)] = name else { return Ok(SqlValue::Null) };
+    let table = crate::syntax::parse_name(name).map(|name| session.table(&name)).transpose()?.flatten();
+    let Some(table) = table else { return Ok(SqlValue::Null) };
+    session.within(&table.database, |session| {
+        let object = crate::syntax::ObjectName::of(&table.entry);
+        let may = |right| table.is_temporary() || session.require(right, &object).is_ok();
+        match [Right::Select, Right::Insert].into_iter().any(may) {
+            true => session.current_identity(&table).map(Into::into),
+            false => Ok(SqlValue::Null),
+        }
+    })
 }

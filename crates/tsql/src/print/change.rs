@@ -21,6 +21,30 @@ impl Printer {
         }
     }
 
+    /// Rows that come as one parameter.
+    fn batch(&mut self) -> String {
+        let json = self.placeholder(NVARCHAR_MAX);
+        match self.engine {
+            Engine::Postgres => {
+                format!("jsonb_array_elements({json}::jsonb) WITH ORDINALITY AS batch (value, place)")
+            }
+            Engine::Sqlite => format!("json_each({json}) AS batch"),
+        }
+    }
+
+    fn returning(&self, change: &RowChange, is_batch_update: bool) -> String {
+        let (source, place) = if is_batch_update { ("s0.", ", batch.place") } else { ("", "") };
+        let read = |column: &Column| match self.engine {
+            Engine::Postgres => {
+                self.read(&format!("{source}{}", column.sql), &column.storage, column.sql_type)
+            }
+            Engine::Sqlite => column.sql.clone(),
+        };
+        let columns: Vec<_> =
+            change.returning.iter().map(|column| read(&change.table.columns[*column])).collect();
+        if columns.is_empty() { String::new() } else { format!(" RETURNING {}{place}", columns.join(", ")) }
+    }
+
     fn insert_head(&self, table: &Table, columns: &[usize]) -> String {
         let names: Vec<_> = columns.iter().map(|column| table.columns[*column].sql.as_str()).collect();
         match names.is_empty() {
@@ -105,62 +129,37 @@ pub struct RowChange<'a> {
 /// Takes one row as its parameters or, with `is_batch`, any number as JSON. A batch `UPDATE` returns
 /// each row's place in the batch, from 1, after its columns.
 pub fn row_change(engine: Engine, change: &RowChange, is_batch: bool) -> String {
-    let RowChange { table, command, columns, returning } = *change;
+    let RowChange { table, command, columns, .. } = *change;
     let mut printer = Printer::new(engine, None);
     let locator = if command == Command::Insert { &[] } else { &table.locator[..] };
-    let batch = is_batch.then(|| {
-        let json = printer.placeholder(NVARCHAR_MAX);
-        match engine {
-            Engine::Postgres => {
-                format!(r##"jsonb_array_elements({json}::jsonb) WITH ORDINALITY AS b ("#row", "#place")"##)
-            }
-            Engine::Sqlite => format!(r##"(SELECT value AS "#row" FROM json_each({json}))"##),
-        }
-    });
+    let batch = is_batch.then(|| printer.batch());
     let (mut values, mut pairs) = (Vec::new(), Vec::new());
     for (index, column) in
         locator.iter().chain(columns.iter().map(|column| &table.columns[*column])).enumerate()
     {
-        let value = if is_batch {
-            printer.json_cell("\"#row\"", index, column.sql_type)
-        } else {
-            printer.placeholder(column.sql_type)
+        let value = match is_batch {
+            true => printer.json_cell("batch.value", index, column.sql_type),
+            false => printer.placeholder(column.sql_type),
         };
         values.push(printer.store(value, column));
         pairs.push(format!("{} = {}", column.sql, values[index]));
     }
     let (found, settings) = (pairs[..locator.len()].join(" AND "), pairs[locator.len()..].join(", "));
-    let source = |word: &str| batch.as_ref().map_or(String::new(), |batch| format!(" {word} {batch}"));
-    let statement = match command {
-        Command::Insert if is_batch => {
-            format!("{} SELECT {}{}", printer.insert_head(table, columns), values.join(", "), source("FROM"))
+    let (name, values) = (&table.sql, values.join(", "));
+    let insert = || printer.insert_head(table, columns);
+    let statement = match (command, batch) {
+        (Command::Insert, Some(batch)) => format!("{} SELECT {values} FROM {batch}", insert()),
+        (Command::Insert, None) if columns.is_empty() => format!("{} DEFAULT VALUES", insert()),
+        (Command::Insert, None) => format!("{} VALUES ({values})", insert()),
+        (Command::Update, Some(batch)) => {
+            format!("UPDATE {name} AS s0 SET {settings} FROM {batch} WHERE {found}")
         }
-        Command::Insert if columns.is_empty() => {
-            format!("{} DEFAULT VALUES", printer.insert_head(table, columns))
+        (Command::Update, None) => format!("UPDATE {name} SET {settings} WHERE {found}"),
+        (_, Some(batch)) if engine == Engine::Sqlite => {
+            format!("DELETE FROM {name} WHERE {} IN (SELECT {values} FROM {batch})", locator[0].sql)
         }
-        Command::Insert => format!("{} VALUES ({})", printer.insert_head(table, columns), values.join(", ")),
-        Command::Update => format!("UPDATE {} SET {settings}{} WHERE {found}", table.sql, source("FROM")),
-        _ if is_batch && engine == Engine::Sqlite => {
-            format!(
-                "DELETE FROM {} WHERE {} IN (SELECT {}{})",
-                table.sql,
-                locator[0].sql,
-                values[0],
-                source("FROM")
-            )
-        }
-        _ => format!("DELETE FROM {}{} WHERE {found}", table.sql, source("USING")),
+        (_, Some(batch)) => format!("DELETE FROM {name} AS s0 USING {batch} WHERE {found}"),
+        (_, None) => format!("DELETE FROM {name} WHERE {found}"),
     };
-    let read = |column: &Column| {
-        if engine == Engine::Postgres {
-            printer.read(&column.sql, &column.storage, column.sql_type)
-        } else {
-            column.sql.clone()
-        }
-    };
-    let mut returned: Vec<_> = returning.iter().map(|column| read(&table.columns[*column])).collect();
-    returned.extend(
-        (is_batch && command == Command::Update && !returning.is_empty()).then(|| "\"#place\"".into()),
-    );
-    if returned.is_empty() { statement } else { format!("{statement} RETURNING {}", returned.join(", ")) }
+    statement + &printer.returning(change, is_batch && command == Command::Update)
 }

@@ -230,7 +230,11 @@ impl Printer {
 
     fn comparison(&mut self, comparison: Comparison, operands: &[Expr]) -> Result<String> {
         let symbol = ["=", "<>", "<", "<=", ">", ">="][comparison as usize];
-        let keys = self.keys(operands, !matches!(comparison, Comparison::Equal | Comparison::NotEqual))?;
+        let is_ordered = !matches!(comparison, Comparison::Equal | Comparison::NotEqual);
+        let keys = match self.is_postgres() && is_ordered && operands[0].ty.second_digits().is_some() {
+            true => self.keys(&in_microseconds(comparison, operands), is_ordered)?,
+            false => self.keys(operands, is_ordered)?,
+        };
         Ok(format!("({} {symbol} {})", keys[0], keys[1]))
     }
 
@@ -275,4 +279,17 @@ impl Printer {
 
 fn only_outermost(construct: impl std::fmt::Display) -> Error {
     Error::unsupported(format_args!("{construct}, except in the values that a statement returns or stores"))
+}
+
+/// PostgreSQL's times have six digits, so a bound with seven moves to the one that selects the same.
+fn in_microseconds(comparison: Comparison, operands: &[Expr]) -> Vec<Expr> {
+    let right_goes_up = matches!(comparison, Comparison::Less | Comparison::GreaterOrEqual);
+    let moved = |(operand, goes_up): (&Expr, bool)| {
+        if operand.varies || operand.ty.second_digits() != Some(7) {
+            return operand.clone();
+        }
+        let args = vec![operand.clone(), Expr::int(goes_up.into())];
+        Expr::new(Op::Function(functions::named("whole microseconds")), args, operand.ty)
+    };
+    operands.iter().zip([!right_goes_up, right_goes_up]).map(moved).collect()
 }

@@ -8,8 +8,9 @@ use crate::catalog::definition::ColumnDefinition;
 use crate::error::Result;
 use crate::types::{self, Collation, Family, family};
 
-/// PostgreSQL's case-blind collation. A connection puts in the database's own, if it has one.
-pub const BLIND: &str = "pg_temp.tsql_blind";
+/// Stands for PostgreSQL's case-blind collation, whose name a connection puts in. No text or name
+/// that reaches PostgreSQL holds this character.
+pub const BLIND: &str = "\0";
 
 /// The type that PostgreSQL computes with.
 pub fn postgres_type(sql_type: SqlType) -> &'static str {

@@ -15,6 +15,7 @@ use crate::{Session, security};
 /// A full cache is emptied. What is in use is back after one miss, and nothing is kept per hit.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_PLANS: usize = 1000;
+const MAX_PLAN_NODES: usize = 100_000;
 const MAX_CACHED_BATCH_BYTES: usize = 64 << 10;
 
 /// Another program's change to a table that a session remembers is noticed after this long at most.
@@ -157,7 +158,7 @@ impl Session {
             row_limit,
             identity_insert,
         });
-        if self.plans.by_statement.len() >= MAX_PLANS || self.plans.nodes > 20 * MAX_PLANS {
+        if self.plans.by_statement.len() >= MAX_PLANS || self.plans.nodes > MAX_PLAN_NODES {
             (self.plans.by_statement, self.plans.nodes) = Default::default();
         }
         if let Some(id) = id.filter(|_| !planned.needs.is_for_once) {

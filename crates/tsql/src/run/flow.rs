@@ -110,6 +110,7 @@ impl Session {
         if error.ends > Ends::Statement || is_caught {
             return Err(error);
         }
+        self.frame().status = self.frame().status.min(10 - i32::from(error.sql.severity));
         self.report_error(&error.sql, sink).map(|()| Flow::Next)
     }
 

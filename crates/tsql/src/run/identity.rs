@@ -24,6 +24,12 @@ fn identity_of(table: &Table) -> Option<(&Column, Identity)> {
     if let Generated::Identity(identity) = column.generated { Some((column, identity)) } else { None }
 }
 
+/// PostgreSQL's expression for the name of an identity's sequence.
+fn sequence_of(table: &Table, column: &Column) -> String {
+    let [table, column] = [&table.sql, &column.name].map(|name| Engine::Postgres.text(name));
+    format!("pg_get_serial_sequence({table}, {column})")
+}
+
 impl Counter<'_> {
     /// Moves on by `count` values, and returns the last.
     pub fn draw(&mut self, count: u64) -> Result<i64> {
@@ -92,11 +98,7 @@ impl Session {
         let (extreme, beyond) = if step > 0 { ("max", ">=") } else { ("min", "<=") };
         let furthest = format!("SELECT {extreme}({}) FROM {}", column.sql, table.sql);
         let Some(mut counter) = self.counter(table)? else {
-            let sequence = format!(
-                "pg_get_serial_sequence({}, {})",
-                Engine::Postgres.text(&table.sql),
-                Engine::Postgres.text(&column.name)
-            );
+            let sequence = sequence_of(table, column);
             return self.enter(Intent::Catalog)?.batch(&format!(
                 "SELECT setval({sequence}, furthest) FROM ({furthest}) AS found (furthest)
                  WHERE furthest {beyond} coalesce(pg_sequence_last_value({sequence}), {seed})"
@@ -106,6 +108,17 @@ impl Session {
         counter.last =
             furthest.filter(|furthest| (*furthest > counter.last) == (step > 0)).unwrap_or(counter.last);
         self.store_counter(&counter)
+    }
+
+    /// The last value that a table's identity gave, or else its first.
+    pub(crate) fn current_identity(&mut self, table: &Table) -> Result<Option<i64>> {
+        let Some((column, Identity { seed, step })) = identity_of(table) else { return Ok(None) };
+        let read = format!("SELECT pg_sequence_last_value({})", sequence_of(table, column));
+        let last = match self.counter(table)? {
+            Some(counter) => Some(counter.last).filter(|last| *last != seed.saturating_sub(step)),
+            None => self.look_up(|db| Ok(db.query_one(&read, &[])?))?,
+        };
+        Ok(last.or(Some(seed)))
     }
 
     /// Sets `@@IDENTITY` and `SCOPE_IDENTITY()`.

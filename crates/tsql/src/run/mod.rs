@@ -51,6 +51,8 @@ pub struct Frame {
     tries: usize,
     /// It or a caller is a function, which may change only its own table variables.
     pub is_in_function: bool,
+    /// What a procedure returns unless it says otherwise: 10 less the severity of its worst error.
+    status: i32,
 }
 
 impl Frame {
@@ -64,6 +66,7 @@ impl Frame {
             identity: SqlValue::Null,
             tries: 0,
             is_in_function: false,
+            status: 0,
         }
     }
 }

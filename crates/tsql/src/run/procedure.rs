@@ -275,8 +275,11 @@ impl Session {
         let (parameters, before) = (self.parameters(&program)?, self.transaction.count);
         let mut matched = Matched::new(&entry.name, &parameters, arguments, 0)?;
         let frame = Frame::new(program.clone(), std::mem::take(&mut matched.values), Some(entry));
-        let (flow, values) =
-            self.in_frame(frame, |session| session.statements(statements, sink)).map_err(at_caller)?;
+        let run = |session: &mut Session| match session.statements(statements, sink)? {
+            Flow::Return(Some(SqlValue::Int(status))) => Ok(status as i32),
+            _ => Ok(session.frame().status),
+        };
+        let (status, values) = self.in_frame(frame, run).map_err(at_caller)?;
         let after = self.transaction.count;
         if before != after && !self.options.implicit_transactions {
             let message = format!(
@@ -284,7 +287,7 @@ impl Session {
             );
             return Err(Error::new(266, message).state(2));
         }
-        let status = if let Flow::Return(Some(SqlValue::Int(status))) = flow { status as i32 } else { 0 };
+
         Ok((status, matched.outputs(&parameters, &values)?))
     }
 

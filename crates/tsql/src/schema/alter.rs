@@ -31,6 +31,8 @@ impl Session {
             Alteration::Add { columns, constraints, fills_nullable } => {
                 self.add(&mut new, columns, constraints, *fills_nullable)?
             }
+            Alteration::Rename { column: None, to } => return self.rename_table(old, to),
+            Alteration::Rename { column: Some(column), to } => return self.rename_column(old, column, to),
             Alteration::AlterColumn(column) => self.redefine(&mut new, column)?,
             Alteration::DropColumns { names, if_exists } => {
                 names.iter().try_for_each(|name| self.remove_column(&mut new, name, *if_exists))?

@@ -20,6 +20,7 @@ impl Session {
         entry: &Entry,
         mut definition: TableDefinition,
     ) -> Result<TableDefinition> {
+        definition.mark = fastrand::u32(1..);
         let key: Vec<_> = definition
             .primary_key()
             .iter()

@@ -6,6 +6,7 @@ mod definition;
 mod module;
 mod native;
 mod rebuild;
+mod rename;
 mod table;
 mod violation;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use rowtide_db::{Engine, quote};
 
 pub use self::native::qualified_index_name;
+pub use self::rename::PROCEDURES;
 pub use self::violation::with_key_named;
 use crate::backend::Intent;
 use crate::catalog::definition::TableDefinition;

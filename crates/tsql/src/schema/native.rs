@@ -174,7 +174,7 @@ impl Session {
             ));
         }
         let sql = print::stored_expression(self.engine(), &condition)?;
-        match sql.replace(print::BLIND, "").contains("pg_temp.") && !table.is_temporary() {
+        match sql.split('\'').step_by(2).any(|code| code.contains("pg_temp.")) && !table.is_temporary() {
             true => Err(Error::unsupported(format_args!(
                 "the condition {text} in a constraint or an index on PostgreSQL"
             ))),
@@ -298,11 +298,14 @@ fn index_sql(
 }
 
 pub fn qualified_index_name(table: &Table, name: &str) -> String {
+    let mark = table
+        .definition
+        .as_ref()
+        .filter(|definition| !definition.is_partial)
+        .map(|definition| definition.mark);
+    let owner = mark.map_or_else(|| table.entry.native.table.clone(), |mark| mark.to_string());
     let start: String = name.chars().take(12).collect();
-    format!(
-        "{start}${:x}",
-        catalog::sqlite::id_of_name(&format!("{}.{}", table.entry.native.table, name.to_lowercase()))
-    )
+    format!("{start}${:x}", catalog::sqlite::id_of_name(&format!("{owner}.{}", name.to_lowercase())))
 }
 
 pub(super) fn null_index_name(table: &Table, name: &str) -> String {

@@ -38,10 +38,7 @@ impl Session {
             self.replace_temporary(table, Some(altered));
             return Ok(());
         }
-        self.write_note(
-            &table.entry,
-            &serde_json::to_string(&definition).expect("a definition is plain data"),
-        )
+        self.write_note(&table.entry, &definition.to_note())
     }
 
     /// Fails if another table's foreign key refers to this one.
@@ -118,7 +115,7 @@ impl Session {
     }
 
     /// An index alone is no reason to write over the comment of another program's table.
-    fn store_own_definition(&mut self, table: &Table, definition: TableDefinition) -> Result<()> {
+    pub(super) fn store_own_definition(&mut self, table: &Table, definition: TableDefinition) -> Result<()> {
         if table.definition.is_some() { self.store_definition(table, definition) } else { Ok(()) }
     }
 

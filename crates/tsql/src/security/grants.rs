@@ -301,3 +301,20 @@ pub fn forget_columns(session: &mut Session, table: &Table, names: &[String]) ->
         Ok(())
     })
 }
+
+/// What is granted or denied on a column follows it to its new name.
+pub fn rename_column(session: &mut Session, table: &Table, old: &str, new: &str) -> Result<()> {
+    let is_on_it = |rule: &Rule| {
+        rule.scope == Scope::Object(table.entry.id)
+            && rule.column.as_ref().is_some_and(|column| same_name(column, old))
+    };
+    if session.engine() == Engine::Postgres
+        || !session.look_up(|db| Ok(Policy::load(db)?))?.rules.iter().any(is_on_it)
+    {
+        return Ok(());
+    }
+    change(session, |policy| {
+        policy.rules.iter_mut().filter(|rule| is_on_it(rule)).for_each(|rule| rule.column = Some(new.into()));
+        Ok(())
+    })
+}

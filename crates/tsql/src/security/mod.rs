@@ -16,6 +16,7 @@ mod store;
 use rowtide_db::Engine;
 
 pub use self::catalog::{FUNCTIONS, PROCEDURES, VIEWS};
+pub use self::grants::rename_column;
 pub use self::grants::{create_gating_role, forget_columns};
 pub use self::logins::{authenticate, init_sa_password};
 pub use self::password::Passwords;

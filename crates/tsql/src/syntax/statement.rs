@@ -255,10 +255,25 @@ pub enum SchemaStatement {
 
 #[derive(Debug)]
 pub enum Alteration {
-    Add { columns: Vec<ColumnDefinition>, constraints: Vec<Constraint>, fills_nullable: bool },
+    Add {
+        columns: Vec<ColumnDefinition>,
+        constraints: Vec<Constraint>,
+        fills_nullable: bool,
+    },
     AlterColumn(ColumnDefinition),
-    DropColumns { names: Vec<String>, if_exists: bool },
-    DropConstraints { names: Vec<String>, if_exists: bool },
+    DropColumns {
+        names: Vec<String>,
+        if_exists: bool,
+    },
+    DropConstraints {
+        names: Vec<String>,
+        if_exists: bool,
+    },
+    /// What `sp_rename` does to the table, or to one of its columns.
+    Rename {
+        column: Option<String>,
+        to: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

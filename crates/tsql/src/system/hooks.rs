@@ -109,6 +109,11 @@ pub fn change_schema(
     refuse_loss_of_key(change.statement, table, &instances, tracked.is_some())?;
     match change.statement {
         SchemaStatement::Truncate(_) => return truncate(session, table, &instances, tracked, apply),
+        SchemaStatement::AlterTable(_, Alteration::Rename { .. })
+            if !instances.is_empty() || tracked.is_some() =>
+        {
+            return Err(Error::unsupported("sp_rename on a table that is captured or tracked"));
+        }
         SchemaStatement::Drop { .. } => drop_instances(session, table, instances)?,
         SchemaStatement::AlterTable(_, Alteration::DropColumns { names, .. }) => {
             security::forget_columns(session, table, names)?;

@@ -37,6 +37,7 @@ const PROCEDURES: &[&[SystemProcedure]] = &[
     tracking::PROCEDURES,
     catalog::odbc::PROCEDURES,
     locks::PROCEDURES,
+    crate::schema::PROCEDURES,
     security::PROCEDURES,
     crate::linked::procedures::PROCEDURES,
 ];

@@ -8,5 +8,6 @@ mod existing_tables;
 mod generated;
 mod grouped_commits;
 mod harness;
+mod indexes;
 mod permissions;
 mod sessions;

@@ -94,7 +94,7 @@ impl State {
                 &[PERSISTENT_COLLATION.0.into()],
             )?;
         }
-        let sql = self.collation.as_ref().map_or(sql.into(), |collation| sql.replace(BLIND, collation));
+        let sql = sql.replace(BLIND, self.collation.as_deref().unwrap_or("pg_temp.tsql_blind"));
         if sql.contains("pg_temp.tsql_") {
             self.make_helpers(db, &sql)?;
         }

@@ -167,10 +167,22 @@ impl Parser<'_> {
             return Ok(Condition::Between { value, low, high: self.value()? });
         }
         self.expect("IN")?;
-        match self.at("( SELECT") {
+        match self.at_query_in_parentheses() {
             true => Ok(Condition::InQuery(value, self.parenthesized(Self::subquery)?)),
             false => Ok(Condition::In(value, self.list_in_parentheses(Self::value)?)),
         }
+    }
+
+    /// Tells `((SELECT 1) UNION …)` from `((SELECT 1) + 1)`.
+    fn at_query_in_parentheses(&mut self) -> bool {
+        if !self.at("( ( SELECT") {
+            return self.at("( SELECT");
+        }
+        self.next += 1;
+        let is_query =
+            matches!(self.word_ahead(self.past_parentheses()), ")" | "UNION" | "EXCEPT" | "INTERSECT");
+        self.next -= 1;
+        is_query
     }
 
     fn sum(&mut self) -> Result<Expr> {
@@ -252,10 +264,12 @@ impl Parser<'_> {
             return self.variable().map(ExprKind::Variable);
         }
         self.refuse(&["NEXT VALUE FOR", "CONTAINS", "FREETEXT", "IDENTITY", "IDENTITYCOL", "$IDENTITY"])?;
+        if self.at_query_in_parentheses() {
+            return Ok(ExprKind::Subquery(self.parenthesized(Self::subquery)?.into()));
+        }
         let opens = self.word_ahead(1) == "(";
         match self.word() {
             "NULL" => self.expect("NULL").map(|()| ExprKind::Null),
-            "(" if self.at("( SELECT") => Ok(ExprKind::Subquery(self.parenthesized(Self::subquery)?.into())),
             "(" => Ok(self.parenthesized(Self::disjunction)?.kind),
             "{" => Err(self.unsupported("an ODBC escape sequence")),
             "%" if self.at("% % PHYSLOC") => Err(self.unsupported("%%physloc%%")),

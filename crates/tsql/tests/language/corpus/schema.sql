@@ -176,3 +176,37 @@ USE second
 3
 error 3702
 error 911
+
+CREATE TABLE draft (id int IDENTITY(5, 5) PRIMARY KEY, code int UNIQUE DEFAULT 3, n int CHECK (n > 0), INDEX by_code (code))
+CREATE TABLE refers (id int REFERENCES draft (id))
+SELECT IDENT_CURRENT('draft'), IDENT_CURRENT('refers')
+INSERT draft (code) VALUES (NULL), (1)
+EXEC sp_rename 'dbo.draft', 'Final'
+EXEC sp_rename @objname = 'final.[code]', @newname = 'number', @objtype = 'COLUMN'
+EXEC sp_rename 'final.id', 'key'
+EXEC sp_rename 'final.n', 'm', 'COLUMN'
+EXEC sp_rename 'final', 'refers'
+EXEC sp_rename 'final.number', 'N', 'COLUMN'
+EXEC sp_rename 'draft', 'other'
+----
+5 | NULL
+error 15336
+error 15335
+error 15335
+error 15225
+
+CREATE TABLE draft (code int UNIQUE, INDEX by_code (code))
+INSERT final (n) OUTPUT inserted.* VALUES (1)
+SELECT IDENT_CURRENT('dbo.final')
+DROP INDEX by_code ON final
+ALTER TABLE refers ADD extra int NOT NULL DEFAULT 0
+INSERT refers (id) VALUES (15)
+INSERT refers (id) VALUES (16)
+INSERT final (number) VALUES (NULL)
+----
+types: key int, number int, n int
+15 | 3 | 1
+types: decimal(38,0)
+15
+error 547
+error 2627
