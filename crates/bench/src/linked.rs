@@ -26,7 +26,7 @@ fn linked() -> (TdsServer, Database, Database) {
     near.sql(&format!(
         "CREATE EXTENSION postgres_fdw;
          CREATE SERVER far FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '{}', dbname 'far');
-         CREATE USER MAPPING FOR postgres SERVER far;
+         CREATE USER MAPPING FOR postgres SERVER far OPTIONS (user 'postgres');
          IMPORT FOREIGN SCHEMA public LIMIT TO (orders) FROM SERVER far INTO public;
          CREATE TABLE wanted AS SELECT 1 AS factor",
         cluster.server().port()
@@ -51,7 +51,7 @@ fn queries(settings: &Settings) {
     let (mut client, mut foreign, mut direct) = (endpoint.connect(), near.connect(), far.connect());
     let count = settings.scaled(5000);
 
-    const POINT: &str = "SELECT id, customer, status, amount::text, note FROM orders WHERE id = $1";
+    const POINT: &str = "SELECT id, customer, status, amount::text, note FROM public.orders WHERE id = $1";
     let point = format!("SELECT {COLUMNS} FROM {LINKED} WHERE id = @P1");
     let [ours, theirs, floor] = settings.medians(|| {
         race(
@@ -67,7 +67,7 @@ fn queries(settings: &Settings) {
     peer("postgres_fdw", theirs, "µs", ours);
     peer("on the remote itself", floor, "µs", ours);
 
-    const JOIN: &str = "SELECT customer * factor FROM orders, wanted WHERE id = $1";
+    const JOIN: &str = "SELECT customer * factor FROM public.orders, public.wanted WHERE id = $1";
     let join = format!("SELECT customer * factor FROM {LINKED}, wanted WHERE id = @P1");
     let [ours, theirs] = settings.medians(|| {
         race(
@@ -83,7 +83,7 @@ fn queries(settings: &Settings) {
     let [ours, theirs] = settings.medians(|| {
         let ours = || client.count_rows(&format!("SELECT {COLUMNS} FROM {LINKED}")).unwrap();
         let theirs = || {
-            let all = format!("SELECT {COLUMNS} FROM orders");
+            let all = format!("SELECT {COLUMNS} FROM public.orders");
             foreign.postgres().client().query_raw(&all, [0; 0]).unwrap().count().unwrap()
         };
         [read_all(ours), read_all(theirs)]
