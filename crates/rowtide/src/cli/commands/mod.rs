@@ -24,6 +24,7 @@ mod adopt;
 mod capture;
 mod changes;
 mod cleanup;
+mod completions;
 mod dead_letters;
 mod demo;
 mod disable;
@@ -33,6 +34,7 @@ mod init;
 mod inspect;
 mod job;
 mod lsn;
+mod man_pages;
 mod manage_syncs;
 mod serve;
 mod server;
@@ -71,4 +73,6 @@ commands! {
     Lsn => lsn,
     Adopt => adopt,
     Uninstall => uninstall,
+    Completions => completions,
+    ManPages => man_pages,
 }
