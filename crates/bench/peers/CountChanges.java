@@ -1,17 +1,17 @@
 import io.debezium.embedded.Connect;
 import io.debezium.engine.DebeziumEngine;
-import io.debezium.engine.RecordChangeEvent;
 import io.debezium.engine.format.ChangeEventFormat;
+import io.debezium.engine.format.JsonByteArray;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
-import org.apache.kafka.connect.source.SourceRecord;
 
 /**
- * Drains the slot "debezium" at Debezium's quickest: large batches, no serialisation, offsets in memory.
- * Takes a loopback port and the number of changes, and prints changes per second.
+ * Drains a slot at Debezium's quickest: large batches, nothing stored, offsets in memory. Takes a loopback
+ * port, the number of changes and the slot, and prints changes per second. The slot "json" is serialised,
+ * without schemas, and any other is not.
  */
-public class CountChanges implements DebeziumEngine.ChangeConsumer<RecordChangeEvent<SourceRecord>> {
+public class CountChanges<T> implements DebeziumEngine.ChangeConsumer<T> {
     private final long expected;
     private long counted;
     private long startNanos;
@@ -22,8 +22,8 @@ public class CountChanges implements DebeziumEngine.ChangeConsumer<RecordChangeE
 
     @Override
     public void handleBatch(
-            List<RecordChangeEvent<SourceRecord>> batch,
-            DebeziumEngine.RecordCommitter<RecordChangeEvent<SourceRecord>> committer)
+            List<T> batch,
+            DebeziumEngine.RecordCommitter<T> committer)
             throws InterruptedException {
         if (counted == 0) {
             startNanos = System.nanoTime();
@@ -49,7 +49,7 @@ public class CountChanges implements DebeziumEngine.ChangeConsumer<RecordChangeE
                 "database.dbname", "run",
                 "database.sslmode", "disable",
                 "plugin.name", "pgoutput",
-                "slot.name", "debezium",
+                "slot.name", arguments[2],
                 "publication.name", "peers",
                 "publication.autocreate.mode", "disabled"));
         settings.putAll(Map.of(
@@ -60,10 +60,19 @@ public class CountChanges implements DebeziumEngine.ChangeConsumer<RecordChangeE
                 "tombstones.on.delete", "false",
                 "max.batch.size", "8192",
                 "max.queue.size", "32768",
-                "poll.interval.ms", "10"));
-        DebeziumEngine.create(ChangeEventFormat.of(Connect.class))
-                .using(settings)
-                .notifying(new CountChanges(Long.parseLong(arguments[1])))
+                "poll.interval.ms", "10",
+                "converter.schemas.enable", "false"));
+        long expected = Long.parseLong(arguments[1]);
+        if (arguments[2].equals("json")) {
+            run(DebeziumEngine.create(JsonByteArray.class), settings, expected);
+        } else {
+            run(DebeziumEngine.create(ChangeEventFormat.of(Connect.class)), settings, expected);
+        }
+    }
+
+    static <T> void run(DebeziumEngine.Builder<T> engine, Properties settings, long expected) {
+        engine.using(settings)
+                .notifying(new CountChanges<T>(expected))
                 .using((DebeziumEngine.CompletionCallback) (succeeded, message, error) -> {
                     System.err.println(message);
                     Runtime.getRuntime().halt(1);

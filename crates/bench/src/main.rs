@@ -9,6 +9,7 @@ mod orders;
 mod queue;
 mod subscription;
 mod sync;
+mod targets;
 mod tracking;
 
 use clap::Parser;
@@ -17,8 +18,14 @@ use crate::measure::Settings;
 
 type Benchmark = (&'static str, fn(&Settings));
 
-const BENCHMARKS: &[&[Benchmark]] =
-    &[capture::BENCHMARKS, tracking::BENCHMARKS, sync::BENCHMARKS, queue::BENCHMARKS, linked::BENCHMARKS];
+const BENCHMARKS: &[&[Benchmark]] = &[
+    capture::BENCHMARKS,
+    tracking::BENCHMARKS,
+    sync::BENCHMARKS,
+    targets::BENCHMARKS,
+    queue::BENCHMARKS,
+    linked::BENCHMARKS,
+];
 
 #[derive(Parser)]
 struct Arguments {

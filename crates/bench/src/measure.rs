@@ -1,6 +1,7 @@
 //! What every benchmark needs: a server, a clock, and a way to print figures.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Instant;
 
 use rowtide_testkit::{Database, Postgres, run};
@@ -69,6 +70,16 @@ pub fn pgbench(db: &Database, script: &str, options: &[&str]) -> f64 {
         run(command.args(["-n", "-M", "prepared", "-f", "-"]).args(options).arg(db.url()), script).ok();
     let tps = report.lines().find_map(|line| line.strip_prefix("tps = ")?.split(' ').next());
     tps.expect("pgbench reports its rate").parse().unwrap()
+}
+
+/// Debezium's changes per second, from its first batch to its last. The `format` is `records` or `json`,
+/// and names its slot too.
+pub fn debezium(db: &Database, format: &str, changes: u64) -> f64 {
+    let mut java = Command::new("java");
+    java.args(["-Xmx1g", "-XX:+UseParallelGC", "-cp"]).arg(repository("target/tools/debezium/jars/*"));
+    java.arg(repository("crates/bench/peers/CountChanges.java"));
+    let report = run(java.args([&db.server().port().to_string(), &changes.to_string(), format]), "").ok();
+    report.lines().last().unwrap().parse().unwrap()
 }
 
 /// A path in the repository, such as `target/tools`.

@@ -1,6 +1,6 @@
 //! A table as a target gets it.
 
-use rowtide_db::Engine;
+use rowtide_db::{Engine, Error};
 use rowtide_model::TableName;
 use serde::{Deserialize, Serialize};
 
@@ -76,4 +76,9 @@ impl Shape {
     pub fn key_fields(&self) -> impl Iterator<Item = &Field> {
         self.key.iter().map(|&place| &self.columns[place])
     }
+}
+
+pub(crate) fn name_clash(a: &TableName, b: &TableName) -> Error {
+    Error::invalid(format!("{a} and {b} would go to one table"))
+        .fix("give one of them another name with --rename")
 }

@@ -6,6 +6,7 @@ mod database;
 mod pooler;
 mod postgres;
 mod process;
+mod services;
 mod tds;
 mod tds_client;
 
@@ -15,6 +16,7 @@ pub use database::{Client, Database};
 pub use pooler::pgbouncer;
 pub use postgres::Postgres;
 pub use process::{Background, Outcome, rowtide, run, tool};
+pub use services::{Meilisearch, S3, Script, free_port};
 pub use tds::{TdsServer, tds_tool};
 pub use tds_client::TdsClient;
 

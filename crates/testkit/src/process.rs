@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -117,9 +118,19 @@ impl Background {
 
     /// The most memory that it has held so far.
     pub fn peak_memory_bytes(&self) -> u64 {
+        self.read_peak_memory().expect("the program is running")
+    }
+
+    /// Waits for it to end, and returns the most memory that it held.
+    pub fn watch_memory(&self) -> u64 {
+        let look = || self.read_peak_memory().inspect(|_| std::thread::sleep(Duration::from_millis(3)));
+        std::iter::from_fn(look).last().unwrap_or_default()
+    }
+
+    fn read_peak_memory(&self) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024)
     }
 
     /// Waits for it to end by itself.

@@ -1,11 +1,10 @@
 //! Draining a PostgreSQL backlog into change tables.
 
-use std::process::Command;
 use std::time::Duration;
 
-use rowtide_testkit::{Database, run};
+use rowtide_testkit::Database;
 
-use crate::measure::{Settings, figure, in_new_database, peer, repository, seconds, server};
+use crate::measure::{Settings, debezium, figure, in_new_database, peer, seconds, server};
 use crate::orders::{Backlog, ORDERS, WIDE};
 use crate::subscription::Subscription;
 
@@ -32,14 +31,14 @@ fn against_peers(settings: &Settings, backlog: &Backlog) {
         backlog.create_table(db, "orders");
         db.rowtide(&["enable", "orders"]).ok();
         let subscription = Subscription::prepare(db, backlog);
-        db.sql("SELECT pg_create_logical_replication_slot('debezium', 'pgoutput')");
+        db.sql("SELECT pg_create_logical_replication_slot('records', 'pgoutput')");
         backlog.write(db, &["orders".into()]);
         subscription.mark_end();
         let changes = backlog.changes() as f64;
         [
             drain(db, backlog),
             changes / subscription.drain(),
-            if settings.quick { f64::NAN } else { debezium(db, backlog) },
+            if settings.quick { f64::NAN } else { debezium(db, "records", backlog.changes()) },
         ]
     };
     let server = server();
@@ -57,15 +56,6 @@ fn drain(db: &Database, backlog: &Backlog) -> f64 {
     let elapsed = seconds(|| report = db.rowtide(&["capture", "--once"]).ok());
     assert!(report.contains(&format!(" {} changes", backlog.changes())), "{report}");
     backlog.changes() as f64 / elapsed
-}
-
-/// Changes per second, from its first batch to its last.
-fn debezium(db: &Database, backlog: &Backlog) -> f64 {
-    let mut java = Command::new("java");
-    java.args(["-Xmx1g", "-XX:+UseParallelGC", "-cp"]).arg(repository("target/tools/debezium/jars/*"));
-    java.arg(repository("crates/bench/peers/CountChanges.java"));
-    let report = run(java.args([db.server().port().to_string(), backlog.changes().to_string()]), "").ok();
-    report.lines().last().unwrap().parse().unwrap()
 }
 
 pub fn many_tables(settings: &Settings) {

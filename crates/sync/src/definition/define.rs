@@ -13,6 +13,7 @@ use crate::extract::Extraction;
 use crate::feed::{self, Source};
 use crate::registry::{self, Stored};
 use crate::run::Job;
+use crate::shape::name_clash;
 use crate::target::database::Database;
 use crate::target::{Address, Nature, Target};
 
@@ -246,6 +247,7 @@ impl<'a> Draft<'a> {
     fn outline(&self, db: &mut Connection) -> Result<Outline> {
         let sources = self.sources(db)?;
         let definition = self.definition(db, &sources)?;
+        self.address.check(&definition)?;
         let mut tables: Vec<TableOutline> = Vec::new();
         for source in sources {
             let Some(known) = definition.tables.get(&source.name.to_string()) else { continue };
@@ -264,11 +266,7 @@ impl<'a> Draft<'a> {
             if let Some(other) =
                 tables.iter().find(|other| self.address.confuses(&other.target, &outline.target))
             {
-                return Err(Error::invalid(format!(
-                    "{} and {} would go to one table",
-                    other.source, outline.source
-                ))
-                .fix("give one of them another name with --rename"));
+                return Err(name_clash(&other.source, &outline.source));
             }
             tables.push(outline);
         }

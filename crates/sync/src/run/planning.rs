@@ -17,7 +17,7 @@ use crate::feed::{Outlook, Source};
 use crate::json;
 use crate::registry;
 use crate::rows::Encoding;
-use crate::shape::Form;
+use crate::shape::{Form, Shape, name_clash};
 use crate::status::{Phase, TableProgress};
 use crate::target::{Action, Habits, Step, Sweep};
 
@@ -120,6 +120,7 @@ impl Session<'_> {
 
     fn plan_table(&mut self, definition: &Definition, key: String, source: Source) -> Result<()> {
         let mut extraction = Extraction::new(&mut self.db, definition, source, self.nature)?;
+        self.require_own_name(&extraction.shape)?;
         extraction.prepare(Default::default(), self.job.mask_key.as_ref())?;
         let (source, shape) = (&extraction.source, extraction.shape.clone());
         let seen = Seen {
@@ -187,6 +188,13 @@ impl Session<'_> {
         let is_lost = |load: &mut Load| load.stage == Stage::CopyingInSecret { reached: None };
         state.load.take_if(|load| !inspection.has_load || is_lost(load));
         Ok(())
+    }
+
+    /// A table that joins later must not take the place of one that is there.
+    fn require_own_name(&self, shape: &Shape) -> Result<()> {
+        let mut others = self.tables.iter().map(|planned| &planned.extraction.shape);
+        let clash = others.find(|other| self.job.target.confuses(&other.name, &shape.name));
+        clash.map_or(Ok(()), |other| Err(name_clash(&other.source, &shape.source)))
     }
 
     /// Finds the debts that follow from a new definition or new columns.

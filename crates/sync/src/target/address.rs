@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::BufWriter;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use rowtide_db::{Error, Location, Result, Stop, without_password};
 use rowtide_model::TableName;
@@ -11,34 +12,46 @@ use rowtide_model::TableName;
 use super::database::Database;
 use super::json_lines::JsonLines;
 use super::queue::Procedure;
+use super::service::{self, Service};
 use super::{Checkpoints, Nature, Target};
 use crate::Job;
+use crate::definition::Definition;
 
 /// Where a target is. It prints without its password.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Address {
     kind: Kind,
     /// Reaches the target again, given a password from elsewhere.
     url: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum Kind {
     Database(Location),
     StandardOutput,
     Queue(Procedure),
+    Service(Arc<dyn Service>),
 }
 
 impl Address {
     pub fn nature(&self) -> Nature {
-        match self.kind {
+        match &self.kind {
             Kind::Database(_) => Nature::Tables,
             Kind::StandardOutput | Kind::Queue(_) => Nature::Stream,
+            Kind::Service(service) => service.nature(),
+        }
+    }
+
+    /// Refuses a sync that this target could not run.
+    pub(crate) fn check(&self, definition: &Definition) -> Result<()> {
+        match &self.kind {
+            Kind::Service(service) => service.check(definition),
+            _ => Ok(()),
         }
     }
 
     /// Opens the target. One that cannot keep its own checkpoint keeps it in the job's `state`.
-    pub fn open(&self, job: &Job, _stop: &Stop) -> Result<Box<dyn Target>> {
+    pub fn open(&self, job: &Job, stop: &Stop) -> Result<Box<dyn Target>> {
         Ok(match &self.kind {
             Kind::Database(location) => {
                 if let Location::Sqlite(path) = location
@@ -58,6 +71,7 @@ impl Address {
                 let output = BufWriter::with_capacity(64 * 1024, std::io::stdout());
                 Box::new(JsonLines::new(output, Checkpoints::open(job.state.connect()?)?))
             }
+            Kind::Service(service) => service.open(job, stop)?,
         })
     }
 
@@ -76,6 +90,9 @@ impl Address {
 
     /// Whether the target takes two names for one table.
     pub(crate) fn confuses(&self, a: &TableName, b: &TableName) -> bool {
+        if let Kind::Service(service) = &self.kind {
+            return service.name_of(a) == service.name_of(b);
+        }
         a == b
             || matches!(self.location(), Some(Location::Sqlite(_))) && a.table.eq_ignore_ascii_case(&b.table)
     }
@@ -97,6 +114,7 @@ impl Address {
             Kind::Database(location) => location.label(),
             Kind::StandardOutput => "stdout".into(),
             Kind::Queue(_) => "queue".into(),
+            Kind::Service(service) => service.label().into(),
         }
     }
 }
@@ -111,6 +129,9 @@ impl FromStr for Address {
         }
         if let Some(procedure) = Procedure::parse(text)? {
             return Ok(Address { url: procedure.to_string(), kind: Kind::Queue(procedure) });
+        }
+        if let Some((service, url)) = service::parse(text).map_err(|error| error.context("the target"))? {
+            return Ok(Address { kind: Kind::Service(service), url });
         }
         let location = text.parse().map_err(|error: Error| error.context("the target"))?;
         let (location, url) = match location {
@@ -130,6 +151,13 @@ impl fmt::Display for Address {
             Kind::Database(location) => location.fmt(f),
             Kind::StandardOutput => f.write_str("standard output"),
             Kind::Queue(procedure) => procedure.fmt(f),
+            Kind::Service(service) => service.fmt(f),
         }
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }

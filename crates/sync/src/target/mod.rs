@@ -4,10 +4,25 @@
 //! `crates/rowtide/tests/sync/targets`.
 
 mod address;
+mod arrays;
+mod bookmark;
 pub(crate) mod checkpoints;
 pub(crate) mod database;
+#[cfg(feature = "delta")]
+mod delta;
+mod event;
+mod http;
 mod json_lines;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod meilisearch;
+#[cfg(any(feature = "delta", feature = "kafka"))]
+mod parsing;
 pub mod queue;
+mod rejected;
+mod service;
+mod url;
+mod webhook;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use rowtide_db::{Connection, Error, Result, Value};
 
-use super::json_lines::{for_each_event, format};
+use super::event::for_each_event;
+use super::json_lines::format;
 use super::{Checkpoint, Checkpoints, Claimant, Inspection, Nature, Rejection, Step, Target};
 use crate::rows::Encoding;
 use crate::shape::{Shape, meta};

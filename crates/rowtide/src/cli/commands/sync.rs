@@ -44,7 +44,8 @@ struct Options {
     /// Tables, or patterns such as 'sales.*'
     #[arg(value_name = "TABLE")]
     tables: Vec<String>,
-    /// The target: a postgres:// URL, a SQLite file, queue:SERVER/PROCEDURE, or - for JSON lines
+    /// The target: postgres://, a SQLite file, - for JSON lines, delta+file://, delta+s3://, kafka://,
+    /// queue:SERVER/PROCEDURE, meilisearch+http(s)://, or http(s):// for a webhook
     #[arg(long, value_name = "URL|FILE|-")]
     to: Option<String>,
     /// A table or pattern that the patterns leave out
@@ -62,7 +63,7 @@ struct Options {
     /// stop or dead-letter, when the target will not take a row [default: stop]
     #[arg(long, value_name = "ACTION")]
     on_reject: Option<OnReject>,
-    /// The database that keeps the checkpoint of JSON lines [default: the source]
+    /// The database that keeps the checkpoint of a target that cannot [default: the source]
     #[arg(long, value_name = "URL|FILE")]
     state: Option<String>,
     /// The target's schema [default: the source's]

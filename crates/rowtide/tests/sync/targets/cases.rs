@@ -9,22 +9,22 @@ use serde_json::{Value, json};
 use super::Destination;
 use crate::rig::{TABLE, Writers, fill, freeze};
 
-struct Trial<D> {
-    destination: D,
-    source: Database,
+pub(super) struct Trial<D> {
+    pub destination: D,
+    pub source: Database,
     feed: &'static str,
     /// By the runs that have ended.
     printed: RefCell<String>,
 }
 
 impl<D: Destination> Trial<D> {
-    fn new(source: Database, feed: &'static str) -> Trial<D> {
+    pub fn new(source: Database, feed: &'static str) -> Trial<D> {
         let destination = D::start(&source);
         let feed = if destination.takes_tracking() { feed } else { "cdc" };
         Trial { destination, source, feed, printed: RefCell::default() }
     }
 
-    fn command(&self, more: &[&str]) -> Command {
+    pub fn command(&self, more: &[&str]) -> Command {
         let mut command = self.source.command(&["sync", "--name", "s", "--enable", self.feed]);
         self.destination.configure(command.args(self.destination.arguments()).args(more));
         command
@@ -32,14 +32,14 @@ impl<D: Destination> Trial<D> {
 
     /// Runs the sync once, and returns its log.
     #[track_caller]
-    fn sync(&self, tables: &[&str]) -> String {
+    pub fn sync(&self, tables: &[&str]) -> String {
         let outcome = run(self.command(tables).arg("--once"), "");
         outcome.ok();
         *self.printed.borrow_mut() += &outcome.stdout;
         outcome.stderr
     }
 
-    fn spawn(&self) -> Background {
+    pub fn spawn(&self) -> Background {
         Background::start(&mut self.command(&["t"]))
     }
 
@@ -49,7 +49,7 @@ impl<D: Destination> Trial<D> {
     }
 
     /// These columns of each row, in the order of `id`. `running` is what running syncs have printed.
-    fn values(&self, table: &str, columns: &[&str], running: &str) -> Vec<Vec<Value>> {
+    pub fn values(&self, table: &str, columns: &[&str], running: &str) -> Vec<Vec<Value>> {
         let mut rows = self.destination.rows(table, &(self.printed.borrow().clone() + whole_lines(running)));
         rows.sort_by_key(|row| row["id"].as_i64());
         let values = |row: &super::Row| {
@@ -74,12 +74,12 @@ impl<D: Destination> Trial<D> {
     }
 
     #[track_caller]
-    fn assert_equal(&self, table: &str) {
+    pub fn assert_equal(&self, table: &str) {
         assert_eq!(self.difference(table, ""), None);
     }
 
     #[track_caller]
-    fn await_equal(&self, sync: &Background) {
+    pub fn await_equal(&self, sync: &Background) {
         wait_until("the target equals the source", || self.difference("t", &sync.stdout()).is_none());
     }
 }

@@ -2,7 +2,15 @@
 
 pub mod cases;
 mod databases;
+#[cfg(feature = "delta")]
+mod delta;
+mod gate;
 mod json_lines;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod meilisearch;
+mod services;
+mod webhook;
 
 use std::collections::BTreeMap;
 use std::process::Command;
