@@ -11,7 +11,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::driver::Driver;
 use super::settings::{Host, Settings};
 use super::tls::SslMode;
-use super::{copy, values};
+use super::values;
 use crate::{Error, ErrorKind, Result, Sql, quote};
 
 /// Settings that change how values print or parse, pinned wherever we turn values into text.
@@ -249,10 +249,7 @@ impl Session {
             line.pop();
             let mut row = Vec::with_capacity(statement.columns().len());
             for (field, column) in line.split(|&byte| byte == b'\t').zip(statement.columns()) {
-                row.push(
-                    copy::read_text_field(field)
-                        .map_or(Value::Null, |text| values::from_text(&text, column.type_())),
-                );
+                row.push(values::from_copy_text(field, column.type_()));
             }
             if visit(row)?.is_break() {
                 break;

@@ -62,6 +62,19 @@ impl FromSql<'_> for Cell {
     }
 }
 
+/// A value from one field of a text `COPY`.
+pub(super) fn from_copy_text(field: &[u8], kind: &Type) -> Value {
+    // A `bytea` has one backslash, and only digits after it.
+    let digits = field.strip_prefix(br"\\x").filter(|_| *kind == Type::BYTEA);
+    let unescaped = || super::copy::read_text_field(field).map_or(Value::Null, |text| from_text(&text, kind));
+    digits.and_then(from_hex).unwrap_or_else(unescaped)
+}
+
+fn from_hex(digits: &[u8]) -> Option<Value> {
+    let mut bytes = vec![0; digits.len() / 2];
+    hex::decode_to_slice(digits, &mut bytes).ok().map(|()| Value::Bytes(bytes))
+}
+
 /// A value from the text that its type prints.
 pub(super) fn from_text(text: &[u8], kind: &Type) -> Value {
     let Ok(text) = str::from_utf8(text) else { return text.into() };
@@ -69,7 +82,7 @@ pub(super) fn from_text(text: &[u8], kind: &Type) -> Value {
         Type::BOOL => Some(Value::Bool(text == "t")),
         Type::INT2 | Type::INT4 | Type::INT8 | Type::OID => text.parse().ok().map(Value::Int),
         Type::NUMERIC | Type::FLOAT4 | Type::FLOAT8 => Some(Value::Number(text.to_owned())),
-        Type::BYTEA => text.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok()).map(Value::Bytes),
+        Type::BYTEA => text.strip_prefix("\\x").and_then(|digits| from_hex(digits.as_bytes())),
         _ => None,
     };
     typed.unwrap_or_else(|| text.into())

@@ -140,12 +140,18 @@ impl Extraction {
             })?,
             Encoding::Values => {
                 let time = self.shape.columns.iter().position(|field| field.name == meta::COMMIT_TIME);
+                let mut last_time = (Value::Null, Value::Null);
                 db.stream(query, |mut row| {
                     hashed.iter().for_each(|&place| key().hide(&mut row[place]));
                     if let Some(time) = time.filter(|_| row.len() == self.shape.columns.len()) {
-                        // PostgreSQL adds +00 to the UTC time.
-                        let text = row[time].to_string().trim_end_matches("+00").to_owned();
-                        row[time] = Timestamp::from_value(text.into()).map_or(Value::Null, Value::Time);
+                        // The rows of a transaction share it.
+                        if row[time] != last_time.0 {
+                            // PostgreSQL adds +00 to the UTC time.
+                            let text = row[time].to_string().trim_end_matches("+00").to_owned();
+                            let parsed = Timestamp::from_value(text.into()).map_or(Value::Null, Value::Time);
+                            last_time = (std::mem::take(&mut row[time]), parsed);
+                        }
+                        row[time] = last_time.1.clone();
                     }
                     writer.values(&row).map(ControlFlow::Continue)
                 })?;

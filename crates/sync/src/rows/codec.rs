@@ -49,8 +49,18 @@ impl<'a> Row<'a> {
     }
 
     pub fn values(self) -> Result<Vec<Value>> {
-        let values = self.fields().map(|field| field.map_or(Some(Value::Null), read_value));
-        values.collect::<Option<_>>().ok_or_else(|| Error::failed("a spooled row is damaged"))
+        let mut values = Vec::new();
+        self.read_into(&mut values).map(|()| values)
+    }
+
+    /// Reuses the memory of the values that are there.
+    pub(super) fn read_into(self, values: &mut Vec<Value>) -> Result<()> {
+        values.resize(u16::from_be_bytes([self.0[0], self.0[1]]).into(), Value::Null);
+        for (field, value) in self.fields().zip(values) {
+            let read = field.map_or(Some(Value::Null), |field| read_value(field, std::mem::take(value)));
+            *value = read.ok_or_else(|| Error::failed("a spooled row is damaged"))?;
+        }
+        Ok(())
     }
 }
 
@@ -105,17 +115,26 @@ fn write_tagged(out: &mut Vec<u8>, tag: u8, content: &[u8]) {
     out.extend_from_slice(content);
 }
 
-fn read_value(field: &[u8]) -> Option<Value> {
+#[inline]
+fn read_value(field: &[u8], spent: Value) -> Option<Value> {
     let (tag, content) = field.split_first()?;
-    let text = || str::from_utf8(content).ok().map(str::to_owned);
+    let bytes = || {
+        let mut bytes = match spent {
+            Value::Number(text) | Value::Text(text) => text.into_bytes(),
+            Value::Bytes(bytes) => bytes,
+            _ => Vec::new(),
+        };
+        content.clone_into(&mut bytes);
+        bytes
+    };
     let word = || content.try_into().ok();
     Some(match tag {
         b'?' => Value::Bool(content == [1]),
         b'i' => Value::Int(i64::from_be_bytes(word()?)),
         b'f' => Value::Float(f64::from_be_bytes(word()?)),
-        b'n' => Value::Number(text()?),
-        b's' => Value::Text(text()?),
-        b'x' => content.into(),
+        b'n' => Value::Number(String::from_utf8(bytes()).ok()?),
+        b's' => Value::Text(String::from_utf8(bytes()).ok()?),
+        b'x' => Value::Bytes(bytes()),
         b't' => Value::Time(Timestamp::from_microsecond(i64::from_be_bytes(word()?)).ok()?),
         _ => return None,
     })

@@ -7,6 +7,7 @@ mod codec;
 mod fold;
 mod spool;
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use rowtide_db::{Result, Value};
@@ -74,11 +75,17 @@ impl Rows {
 
     /// Each row's values, if the encoding is [`Encoding::Values`].
     pub fn values(&self) -> impl Iterator<Item = Result<Vec<Value>>> {
-        assert_eq!(self.encoding, Encoding::Values, "only PostgreSQL reads its binary forms");
-        self.blocks.iter().flat_map(|block| match block.read() {
-            Ok(block) => Row::split(&block).map(Row::values).collect(),
-            Err(error) => vec![Err(error)],
+        let mut reader = self.reader();
+        std::iter::from_fn(move || {
+            let has_row = reader.advance();
+            has_row.map(|has_row| has_row.then(|| std::mem::take(&mut reader.row))).transpose()
         })
+    }
+
+    /// The same, with no allocation for each row.
+    pub fn reader(&self) -> Reader<'_> {
+        assert_eq!(self.encoding, Encoding::Values, "only PostgreSQL reads its binary forms");
+        Reader { blocks: self.blocks.iter(), block: Cow::default(), offset: 0, row: Vec::new() }
     }
 
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
@@ -107,6 +114,28 @@ impl Rows {
             }
         })?;
         writer.finish()
+    }
+}
+
+/// Has one of the [`Rows`] at a time.
+pub struct Reader<'a> {
+    blocks: std::slice::Iter<'a, Block>,
+    block: Cow<'a, [u8]>,
+    offset: usize,
+    pub row: Vec<Value>,
+}
+
+impl Reader<'_> {
+    /// Returns false after the last row.
+    pub fn advance(&mut self) -> Result<bool> {
+        loop {
+            if let Some(row) = Row::split(&self.block[self.offset..]).next() {
+                self.offset += row.bytes().len();
+                return row.read_into(&mut self.row).map(|()| true);
+            }
+            let Some(block) = self.blocks.next() else { return Ok(false) };
+            (self.block, self.offset) = (block.read()?, 0);
+        }
     }
 }
 

@@ -15,27 +15,25 @@ use crate::shape::meta;
 /// Visits the appended events of all tables in the source's order, each with its step's place.
 pub(super) fn for_each_event(
     steps: &[Step],
-    mut visit: impl FnMut(usize, Vec<Value>) -> Result<()>,
+    mut visit: impl FnMut(usize, &[Value]) -> Result<()>,
 ) -> Result<()> {
-    let queue = |step| match step {
-        &Step { action: Action::Append(_, ref rows), .. } => Some(rows.values()),
-        _ => None,
-    };
-    let mut queues: Vec<_> = steps.iter().map(queue).collect();
-    let mut heads = vec![Vec::new(); steps.len()];
-    let mut order = BinaryHeap::new();
-    let mut to_refill: Vec<_> = (0..steps.len()).collect();
-    loop {
-        for step in to_refill.drain(..) {
-            if let Some(event) = queues[step].as_mut().and_then(Iterator::next) {
-                heads[step] = event?;
-                order.push(Reverse((place_in_log(&heads[step]), step)));
-            }
+    let (mut readers, mut order) = (Vec::new(), BinaryHeap::new());
+    for (place, step) in steps.iter().enumerate() {
+        let Action::Append(_, rows) = &step.action else { continue };
+        let mut reader = rows.reader();
+        if reader.advance()? {
+            order.push(Reverse((place_in_log(&reader.row), readers.len())));
+            readers.push((place, reader));
         }
-        let Some(Reverse((_, step))) = order.pop() else { return Ok(()) };
-        visit(step, std::mem::take(&mut heads[step]))?;
-        to_refill.push(step);
     }
+    while let Some(Reverse((_, first))) = order.pop() {
+        let (step, reader) = &mut readers[first];
+        visit(*step, &reader.row)?;
+        if reader.advance()? {
+            order.push(Reverse((place_in_log(&reader.row), first)));
+        }
+    }
+    Ok(())
 }
 
 /// The LSN and the seqval. Change Tracking has neither, so its events come table by table.
@@ -88,7 +86,9 @@ impl Ids {
             }
             self.bytes.push(b',');
         }
-        hex::encode(digest(&self.bytes))
+        let mut digits = vec![0; 32];
+        hex::encode_to_slice(digest(&self.bytes), &mut digits).expect("there are two digits for each byte");
+        String::from_utf8(digits).expect("digits are ASCII")
     }
 }
 

@@ -39,7 +39,7 @@ impl<W: Write + Send> Target for JsonLines<W> {
             let formats: Vec<_> = steps.iter().map(|step| format(&step.shape)).collect();
             for_each_event(steps, |step, event| {
                 let (table, format) = &formats[step];
-                Ok(format.write(&mut self.output, [table].into_iter().chain(&event))?)
+                Ok(format.write(&mut self.output, [table].into_iter().chain(event))?)
             })?;
             Ok(self.output.flush()?)
         })

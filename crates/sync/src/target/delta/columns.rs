@@ -156,7 +156,7 @@ impl Kind {
 
     /// `None` if the type cannot hold the value exactly.
     pub fn push(self, value: &Value, leaf: &mut Leaf) -> Option<()> {
-        let (printed, wide);
+        let (printed, wide, mut lsn);
         let cell = match (self, value) {
             (_, Value::Null) => Cell::Null,
             (Kind::Boolean, _) => Cell::Int(parsing::flag(value)?.into()),
@@ -176,7 +176,13 @@ impl Kind {
             }
             (Kind::Binary, Value::Bytes(bytes)) => Cell::Bytes(bytes),
             (Kind::String, Value::Bytes(_)) => return None,
-            (Kind::String | Kind::Lsn, _) => {
+            (Kind::Lsn, Value::Bytes(bytes)) => {
+                lsn = *b"0x00000000000000000000";
+                hex::encode_to_slice(bytes, &mut lsn[2..]).ok()?;
+                lsn[2..].make_ascii_uppercase();
+                Cell::Bytes(&lsn)
+            }
+            (Kind::String, _) => {
                 printed = value.to_string();
                 Cell::Bytes(printed.as_bytes())
             }

@@ -13,7 +13,7 @@ use crate::shape::Shape;
 use crate::target::rejected::{Rejected, refusal};
 
 /// By [`Value::size`], which is more than a value takes while it waits.
-const ROW_GROUP_BYTES: usize = 24 << 20;
+const ROW_GROUP_BYTES: usize = 8 << 20;
 
 pub(super) struct Files {
     folder: String,
@@ -58,12 +58,13 @@ impl Files {
     /// If a row does not fit, this fails and the files are of no more use.
     pub fn append(&mut self, store: &Store, rows: &Rows) -> Result<()> {
         let batch = Value::Int(self.batch);
-        for row in rows.values() {
+        let mut reader = rows.reader();
+        while reader.advance()? {
             let file = match &mut self.open {
                 Some(file) => file,
                 none => none.insert(OpenFile::new(&self.columns)?),
             };
-            file.push(&self.columns, row?.iter().chain([&batch]))?;
+            file.push(&self.columns, reader.row.iter().chain([&batch]))?;
             if file.waiting_bytes >= ROW_GROUP_BYTES.min(self.file_bytes / 2) {
                 file.waiting_bytes = 0;
                 file.parquet.end_row_group()?;

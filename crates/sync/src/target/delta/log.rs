@@ -57,11 +57,10 @@ impl Log {
         if let Some((version, parts)) = self.checkpoint.clone() {
             for part in parts {
                 let content = store.read_listed(&self.path(&part))?;
-                checkpoint::read(
-                    content,
-                    &["protocol", "metaData", "txn"],
-                    |action| Ok(self.apply(&action)),
-                )?;
+                checkpoint::read(content, &["protocol", "metaData", "txn"], |action| {
+                    self.apply(&action);
+                    Ok(())
+                })?;
             }
             self.version = Some(version);
         }

@@ -42,18 +42,21 @@ impl Delivery<'_> {
         for_each_event(self.steps, |step, event| {
             let Value::Int(code) = event[operations[step]] else { unreachable!("an operation is a number") };
             let operation = Operation::from_code(code);
-            let is_its_own = |(_, old): &mut (usize, Vec<Value>)| place_in_log(old) == place_in_log(&event);
+            let is_its_own = |(_, old): &mut (usize, Vec<Value>)| place_in_log(old) == place_in_log(event);
             let before = old_image.take_if(is_its_own).map(|(_, old)| old);
             self.send_leaver(old_image.take())?;
             match operation {
-                None => self.send_break(step, &event),
-                Some(Operation::BeforeUpdate) => Ok(old_image = Some((step, event))),
-                Some(Operation::Delete) => self.send_delete(step, &event),
+                None => self.send_break(step, event),
+                Some(Operation::BeforeUpdate) => {
+                    old_image = Some((step, event.into()));
+                    Ok(())
+                }
+                Some(Operation::Delete) => self.send_delete(step, event),
                 Some(operation) => {
-                    let operation = letter(operation, &event, before.is_some());
+                    let operation = letter(operation, event, before.is_some());
                     self.send(
                         step,
-                        &Change { operation, event: &event, before: before.as_deref(), after: Some(&event) },
+                        &Change { operation, event, before: before.as_deref(), after: Some(event) },
                     )
                 }
             }

@@ -134,8 +134,16 @@ impl<'a> Envelope<'a> {
 
 /// The members that give a time, each after a comma.
 pub(super) fn times(time: Timestamp) -> String {
-    let microseconds = time.as_microsecond();
-    format!(r#","ts_ms":{},"ts_us":{microseconds},"ts_ns":{}"#, microseconds / 1000, microseconds * 1000)
+    let (microseconds, mut text) = (time.as_microsecond(), String::with_capacity(96));
+    let units = [
+        (r#","ts_ms":"#, microseconds / 1000),
+        (r#","ts_us":"#, microseconds),
+        (r#","ts_ns":"#, microseconds * 1000),
+    ];
+    for (name, number) in units {
+        text.extend([name, itoa::Buffer::new().format(number)]);
+    }
+    text
 }
 
 fn write_position(out: &mut Vec<u8>, event: &[Value]) -> std::io::Result<()> {

@@ -90,15 +90,15 @@ impl Sender {
                 to_skip -= 1;
                 return Ok(());
             }
-            let (id, mut json) = (ids[step].of(&row), Vec::new());
+            let (id, mut json) = (ids[step].of(row), Vec::new());
             let lead = [id.as_str().into(), steps[step].shape.name.to_string().into()];
-            formats[step].write(&mut json, lead.iter().chain(&row))?;
+            formats[step].write(&mut json, lead.iter().chain(row))?;
             if batch.len() >= self.batch_events || bytes + json.len() > BATCH_BYTES {
                 self.send(steps, &std::mem::take(&mut batch), true)?;
                 bytes = 0;
             }
             bytes += json.len();
-            batch.push(Event { id, json, step, row });
+            batch.push(Event { id, json, step, row: row.into() });
             Ok(())
         })?;
         self.send(steps, &batch, true)?;

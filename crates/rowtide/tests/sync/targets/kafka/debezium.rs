@@ -74,7 +74,8 @@ fn start_debezium(source: &Database) -> Background {
 }
 
 fn printed(debezium: &Background) -> Vec<Value> {
-    debezium.stdout().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    let is_of_table = |message: &Value| message["topic"] == "rowtide.public.t";
+    debezium.stdout().lines().filter_map(|line| serde_json::from_str(line).ok()).filter(is_of_table).collect()
 }
 
 /// Blanks the fields that depend on who reads the log, and when.
@@ -132,7 +133,7 @@ fn every_field_is_debeziums() {
     let is_last = |message: &Value| message["key"]["payload"]["id"] == 3 && message["value"].is_null();
     wait_until("Debezium has all changes", || printed(&debezium).iter().any(is_last));
 
-    assert!(printed(&debezium).iter().all(|message| message["topic"] == "rowtide.public.t"));
+    assert_eq!(printed(&debezium).len(), 10);
     let [ours, theirs] = [trial.destination.messages("t"), printed(&debezium)].map(|mut messages| {
         messages.sort_by_key(|message| message["key"]["payload"]["id"].as_i64());
         messages.iter().map(comparable).collect::<Value>()

@@ -77,7 +77,9 @@ class Handler(socketserver.BaseRequestHandler):
                 )
                 continue
             versions = self.forward(request)[10:]
-            versions += struct.pack(">6h", SASL_HANDSHAKE, 0, 1, SASL_AUTHENTICATE, 0, 0)
+            versions += struct.pack(
+                ">6h", SASL_HANDSHAKE, 0, 1, SASL_AUTHENTICATE, 0, 0
+            )
             self.answer(struct.pack(">hi", 0, len(versions) // 6) + versions)
 
     def answer(self, body):

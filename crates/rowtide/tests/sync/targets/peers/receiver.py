@@ -29,7 +29,11 @@ class Handler(BaseHTTPRequestHandler):
         if answer.get("held"):
             received.append({"status": 0, "events": []})
             released.wait()
-        request = {"id": self.headers["webhook-id"], "time": time.time(), "path": self.path}
+        request = {
+            "id": self.headers["webhook-id"],
+            "time": time.time(),
+            "path": self.path,
+        }
         received.append(request | {"status": answer["status"], "events": events})
         if answer.get("late"):
             self.close_connection = True
