@@ -151,8 +151,9 @@ impl Kind {
             }
             (Kind::VariableDecimal, _) => {
                 let number = Decimal::of(value)?;
-                let digits = BASE64_STANDARD.encode(twos_complement(&number, number.scale)?);
-                write!(out, r#"{{"scale":{},"value":"{digits}"}}"#, number.scale).ok()
+                let scale = number.scale.max(0);
+                let digits = BASE64_STANDARD.encode(twos_complement(&number, scale)?);
+                write!(out, r#"{{"scale":{scale},"value":"{digits}"}}"#).ok()
             }
             (_, Value::Text(text)) => self.write_parsed(out, value, text),
             _ => None,
