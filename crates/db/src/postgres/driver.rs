@@ -26,6 +26,10 @@ impl Driver {
         self.client.as_mut().expect("the client is here unless it is lent")
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.borrower.as_ref().is_some_and(|borrower| !borrower.is_finished())
+    }
+
     /// Waits until the client is back, and tells how its borrower fared.
     pub fn settle(&mut self) -> Result<()> {
         self.client();

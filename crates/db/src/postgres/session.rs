@@ -163,6 +163,11 @@ impl Session {
         self.driver.lend(work)
     }
 
+    /// Whether work in the background is still running.
+    pub fn is_busy(&self) -> bool {
+        self.driver.is_busy()
+    }
+
     /// The client, once work in the background has succeeded.
     pub fn settled_client(&mut self) -> Result<&mut Client> {
         self.driver.settle().map(|()| self.driver.client())

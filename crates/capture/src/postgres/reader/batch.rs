@@ -14,6 +14,10 @@ use crate::storage::state::{CommitClock, NO_TRANSACTION};
 /// Small enough that a stream's send buffer covers the time that writing it takes.
 const FLUSH_BYTES: usize = 2 << 20;
 
+/// A server that has nothing to insert is sent this much for each table, so that a large transaction is
+/// nearly stored when its last row arrives.
+const EARLY_FLUSH_BYTES: usize = 128 << 10;
+
 /// The transaction that is being decoded.
 #[derive(Default)]
 pub(super) struct Transaction {
@@ -122,7 +126,8 @@ impl Batch {
 
     #[inline]
     pub fn flush_if_full(&mut self, db: &mut Connection) -> Result<()> {
-        if self.bytes + self.entries.len() < FLUSH_BYTES {
+        let is_early = self.bytes > EARLY_FLUSH_BYTES * self.with_rows.len() && !db.postgres().is_busy();
+        if !is_early && self.bytes + self.entries.len() < FLUSH_BYTES {
             return Ok(());
         }
         // The server's inserts are the slowest step, so decoding goes on meanwhile.
