@@ -16,17 +16,30 @@ pub struct Arguments {
 #[derive(clap::Subcommand)]
 enum Question {
     /// The least LSN that a range of this table or instance may start at
-    Min { table: String },
+    Min {
+        /// A table or an instance
+        table: String,
+    },
     /// The greatest LSN that has been captured
     Max,
     /// The LSN just above this one
-    Increment { lsn: Lsn },
+    Increment {
+        /// An LSN, as 0x and 20 hexadecimal digits
+        lsn: Lsn,
+    },
     /// The LSN just below this one
-    Decrement { lsn: Lsn },
+    Decrement {
+        /// An LSN, as 0x and 20 hexadecimal digits
+        lsn: Lsn,
+    },
     /// When this transaction committed
-    Time { lsn: Lsn },
+    Time {
+        /// An LSN, as 0x and 20 hexadecimal digits
+        lsn: Lsn,
+    },
     /// The transaction at or next to a time
     At {
+        /// A time, such as 15m, yesterday or '2026-03-31 14:30'
         time: String,
         #[arg(long, default_value = TimeRelation::LargestLessThanOrEqual.name(), ignore_case = true)]
         #[arg(value_parser = PossibleValuesParser::new(TimeRelation::ALL.map(TimeRelation::name)))]

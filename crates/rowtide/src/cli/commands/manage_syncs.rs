@@ -15,18 +15,26 @@ pub enum Action {
         format: ReportFormat,
     },
     /// Stop delivering, until `resume`
-    Pause { name: String },
+    Pause {
+        /// The sync
+        name: String,
+    },
     /// Go on after a pause
-    Resume { name: String },
+    Resume {
+        /// The sync
+        name: String,
+    },
     /// Have tables copied anew. Rows that the source lacks are removed, whoever wrote them
     Reload {
+        /// The sync
         name: String,
-        /// [default: all]
+        /// The tables to copy [default: all]
         #[arg(value_name = "TABLE")]
         tables: Vec<String>,
     },
     /// Show the rows that the target has rejected
     DeadLetters {
+        /// The sync
         name: String,
         /// json has the rows too
         #[arg(long, default_value = "text")]
@@ -36,9 +44,13 @@ pub enum Action {
         discard: bool,
     },
     /// Have the dead letters delivered again
-    Replay { name: String },
+    Replay {
+        /// The sync
+        name: String,
+    },
     /// End a move: drain, verify, advance the target's sequences, and remove the sync
     Finish {
+        /// The sync
         name: String,
         /// The target with its password [default: the stored URL]
         #[arg(long, value_name = "URL|FILE")]
@@ -46,7 +58,9 @@ pub enum Action {
     },
     /// Remove a sync, or some of its tables. The target keeps its tables
     Remove {
+        /// The sync
         name: String,
+        /// The tables to take out [default: the whole sync]
         #[arg(value_name = "TABLE")]
         tables: Vec<String>,
     },

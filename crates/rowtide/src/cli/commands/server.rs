@@ -23,11 +23,15 @@ enum Action {
         format: ReportFormat,
     },
     /// Remove a server
-    Remove { name: String },
+    Remove {
+        /// The server's name
+        name: String,
+    },
 }
 
 #[derive(clap::Args)]
 struct Add {
+    /// The server's name
     name: String,
     /// postgres://…, sqlserver://…, a SQLite file or a folder. A password in it is stored encrypted
     url: String,

@@ -8,6 +8,7 @@ use crate::cli::{Context, stop_on_signal};
 /// Run the tasks of one linked server. Start as many as you like, on any hosts
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The linked server whose tasks it runs
     #[arg(long, value_name = "NAME")]
     server: String,
     /// Exit once nothing is left but schedules and tasks for later

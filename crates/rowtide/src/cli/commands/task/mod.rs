@@ -19,6 +19,7 @@ enum Action {
     Add(Box<add::Arguments>),
     /// Print tasks, newest first
     List {
+        /// Only those of this server
         #[arg(long)]
         server: Option<String>,
         /// recurring, scheduled, blocked, ready, running, succeeded, dead or cancelled
@@ -32,12 +33,14 @@ enum Action {
     },
     /// Print one task, with its result or error
     Show {
+        /// The task's id
         id: i64,
         #[arg(long, default_value = "text")]
         format: ReportFormat,
     },
     /// Run dead or cancelled tasks again, or scheduled ones now
     Retry {
+        /// The tasks' ids
         #[arg(required_unless_present = "dead", conflicts_with = "dead")]
         ids: Vec<i64>,
         /// Every dead task
@@ -49,6 +52,7 @@ enum Action {
     },
     /// Cancel tasks or schedules; a running task is interrupted
     Cancel {
+        /// The tasks' ids
         #[arg(required = true)]
         ids: Vec<i64>,
     },
