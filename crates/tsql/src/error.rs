@@ -83,7 +83,8 @@ impl Error {
     pub fn too_deep() -> Error {
         Error::syntax(
             191,
-            "Some part of your SQL statement is nested too deeply. Rewrite the query or break it up into smaller queries.",
+            "Some part of your SQL statement is nested too deeply. Rewrite the query \
+             or break it up into smaller queries.",
         )
     }
 

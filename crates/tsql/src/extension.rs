@@ -111,7 +111,8 @@ impl ProcedureCall<'_> {
 pub struct SchemaChange<'a> {
     pub statement: &'a SchemaStatement,
     pub text: &'a str,
-    /// The existing table that it alters, truncates, indexes or drops. A `DROP` of several comes once for each.
+    /// The existing table that it alters, truncates, indexes or drops. A `DROP` of several comes once
+    /// for each.
     pub table: Option<&'a Table>,
 }
 

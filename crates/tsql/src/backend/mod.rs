@@ -359,12 +359,18 @@ fn conflict(kind: &str, name: &str) -> Error {
 }
 
 fn update_conflict() -> Error {
-    Error::new(3960, "The transaction was aborted due to an update conflict with another transaction. Retry the transaction.").rolling_back()
+    Error::new(
+        3960,
+        "The transaction was aborted due to an update conflict with another \
+        transaction. Retry the transaction.",
+    )
+    .rolling_back()
 }
 
 fn several_values() -> Error {
     Error::new(
         512,
-        "Subquery returned more than 1 value. This is not permitted when the subquery is used as an expression.",
+        "Subquery returned more than 1 value. This is not permitted when the \
+         subquery is used as an expression.",
     )
 }

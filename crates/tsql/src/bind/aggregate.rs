@@ -100,7 +100,8 @@ impl Binder<'_> {
             Some("") => {
                 return Err(Error::syntax(
                     130,
-                    "Cannot perform an aggregate function on an expression containing an aggregate or a subquery.",
+                    "Cannot perform an aggregate function on an expression \
+                     containing an aggregate or a subquery.",
                 ));
             }
             Some(clause) => {

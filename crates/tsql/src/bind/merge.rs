@@ -64,48 +64,19 @@ impl Binder<'_> {
 
         let mut members = Vec::new();
         if !joined.arms.is_empty() {
-            let kind = if arms.iter().any(|arm| arm.when == Matched::SourceOnly) {
-                JoinKind::Left
-            } else {
-                JoinKind::Inner
-            };
-            let from = From::Join {
-                left: source_from.clone().into(),
-                kind,
-                right: target_from.clone().into(),
-                on: Some(on.clone()),
-            };
+            let inserts = arms.iter().any(|arm| arm.when == Matched::SourceOnly);
+            let kind = if inserts { JoinKind::Left } else { JoinKind::Inner };
+            let (left, right) = (source_from.clone().into(), target_from.clone().into());
+            let from = From::Join { left, kind, right, on: Some(on.clone()) };
             members.push(joined.rows(stage.query.items.clone(), &lone, from, None)?);
         }
         // PostgreSQL's FULL JOIN takes only some conditions, so rows with no source have their own query.
         if !lone.arms.is_empty() {
-            let matches = Select {
-                items: vec![Expr::int(1)],
-                from: Some(source_from),
-                filter: Some(on),
-                ..Select::default()
-            };
-            let has_source = Expr::condition(Op::Exists(Arc::new(Query::select(matches, []))), Vec::new());
             let mut items = stage.query.items.clone();
             items.iter_mut().for_each(|item| blank(item, &sources[1..]));
-            members.push(lone.rows(
-                items,
-                &joined,
-                target_from,
-                Some(Expr::condition(Op::Not, vec![has_source])),
-            )?);
+            members.push(lone.rows(items, &joined, target_from, Some(has_no_row(source_from, on)))?);
         }
-        let columns = stage
-            .query
-            .items
-            .iter()
-            .enumerate()
-            .map(|(index, item)| output_column(index, "", item, false))
-            .collect();
-        let first = members.remove(0).into();
-        let body =
-            Body::Set(first, members.into_iter().map(|member| (SetOperator::UnionAll, member)).collect());
-        let draft = self.draft_from(Query { columns, body, is_correlated: false });
+        let draft = self.draft_from(all_of(members, &stage.query.items));
         let select = self.limited_change(draft, write)?.select;
         Ok(stage.finish(Command::Merge, self.row_source(Query::select(select, []))?))
     }
@@ -170,6 +141,21 @@ impl Binder<'_> {
         )?;
         Ok((command, settings))
     }
+}
+
+fn has_no_row(from: From, filter: Expr) -> Expr {
+    let rows = Select { from: Some(from), filter: Some(filter), ..Select::default() };
+    let exists = Expr::condition(Op::Exists(Arc::new(Query::select(rows, []))), Vec::new());
+    Expr::condition(Op::Not, vec![exists])
+}
+
+/// The `UNION ALL` of queries that each give `items`.
+fn all_of(mut members: Vec<Query>, items: &[Expr]) -> Query {
+    let columns =
+        items.iter().enumerate().map(|(index, item)| output_column(index, "", item, false)).collect();
+    let first = members.remove(0).into();
+    let rest = members.into_iter().map(|member| (SetOperator::UnionAll, member)).collect();
+    Query { columns, body: Body::Set(first, rest), is_correlated: false }
 }
 
 /// Puts NULL in place of these sources' columns.

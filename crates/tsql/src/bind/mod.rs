@@ -3,6 +3,7 @@
 mod aggregate;
 mod call;
 mod condition;
+mod insert;
 mod merge;
 mod output;
 mod query;
@@ -12,6 +13,7 @@ mod select;
 mod source;
 mod split;
 mod statement;
+mod update;
 mod value;
 mod write;
 

@@ -157,15 +157,12 @@ impl Binder<'_> {
         };
         let (mut deleted, mut inserted) =
             (named("deleted"), Visible { id: stage.inserted, ..named("inserted") });
-        if let Some(read) =
-            inserted.base.as_ref().filter(|base| base.columns.contains(&None)).filter(|_| {
-                !write.outputs.is_empty() && !matches!(write.kind, syntax::WriteKind::Delete { .. })
-            })
-        {
-            let computed =
-                read.columns.iter().zip(&mut inserted.columns).filter(|(shown, _)| shown.is_none());
-            computed.for_each(|(_, column)| column.name.clear());
-        }
+        // What a view computes is not among the columns that a write returns.
+        let shown = inserted.base.iter().flat_map(|base| &base.columns);
+        shown
+            .zip(&mut inserted.columns)
+            .filter(|(shown, _)| shown.is_none())
+            .for_each(|(_, column)| column.name.clear());
         let action = self.new_source();
         let sources = &mut self.scope().sources;
         sources.retain(|source| source.id != stage.target.id);

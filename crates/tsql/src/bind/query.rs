@@ -85,7 +85,8 @@ impl Binder<'_> {
         }
         let mut draft = self.draft_from(whole);
         for item in &query.order {
-            let message = "ORDER BY items must appear in the select list if the statement contains a UNION, INTERSECT or EXCEPT operator.";
+            let message = "ORDER BY items must appear in the select list if the statement contains a \
+                UNION, INTERSECT or EXCEPT operator.";
             let index = draft.named_item(&item.value, true)?.ok_or_else(|| Error::new(104, message))?;
             draft
                 .select
@@ -126,7 +127,8 @@ impl Binder<'_> {
         let mut drafts: Vec<_> = members.into_iter().map(|member| self.editable(member)).collect();
         let names = drafts[0].names.clone();
         if drafts.iter().any(|draft| draft.names.len() != names.len()) {
-            let message = "All queries combined using a UNION, INTERSECT or EXCEPT operator must have an equal number of expressions in their target lists.";
+            let message = "All queries combined using a UNION, INTERSECT or EXCEPT operator must have an \
+                equal number of expressions in their target lists.";
             return Err(Error::new(205, message));
         }
         let mut columns = Vec::new();
@@ -295,7 +297,8 @@ impl Binder<'_> {
     fn deeper(&self, depth: Expr) -> Result<Expr> {
         let limit = self.max_recursion;
         let message = format!(
-            "The statement terminated. The maximum recursion {limit} has been exhausted before statement completion."
+            "The statement terminated. The maximum recursion {limit} has been \
+             exhausted before statement completion."
         );
         let is_past = compare(
             Comparison::GreaterOrEqual,
@@ -381,7 +384,8 @@ impl Draft {
             ExprKind::Literal(SqlValue::Int(number), _) => Err(Error::new(
                 108,
                 format!(
-                    "The ORDER BY position number {number} is out of range of the number of items in the select list."
+                    "The ORDER BY position number {number} is out of range of the \
+                     number of items in the select list."
                 ),
             )),
             ExprKind::Column(parts) if is_loose || parts.len() == 1 => {

@@ -142,7 +142,8 @@ impl Binder<'_> {
             (true, _) => Err(Error::syntax(
                 107,
                 format!(
-                    "The column prefix '{}' does not match with a table name or alias name used in the query.",
+                    "The column prefix '{}' does not match with a table name or \
+                     alias name used in the query.",
                     qualifier.join(".")
                 ),
             )),

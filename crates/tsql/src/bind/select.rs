@@ -66,7 +66,8 @@ impl Binder<'_> {
         if bound.len() > 4096 {
             return Err(Error::syntax(
                 1056,
-                "The number of elements in the select list exceeds the maximum allowed number of 4096 elements.",
+                "The number of elements in the select list exceeds the maximum \
+                 allowed number of 4096 elements.",
             ));
         }
         Ok(bound)

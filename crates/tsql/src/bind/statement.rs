@@ -78,7 +78,8 @@ impl Binder<'_> {
             None if slots.len() == bound.columns.len() => self.assignment(bound, slots),
             None => Err(Error::syntax(
                 141,
-                "A SELECT statement that assigns a value to a variable must not be combined with data-retrieval operations.",
+                "A SELECT statement that assigns a value to a variable must not be \
+                 combined with data-retrieval operations.",
             )),
         }
     }
@@ -243,7 +244,8 @@ fn table_like(query: &Query) -> Result<TableDefinition> {
         if column.name.is_empty() {
             return Err(Error::syntax(
                 1038,
-                "An object or column name is missing or empty. For SELECT INTO statements, verify each column has a name.",
+                "An object or column name is missing or empty. For SELECT INTO \
+                 statements, verify each column has a name.",
             ));
         }
         let identity = match origin(query, index).map(|column| column.generated) {

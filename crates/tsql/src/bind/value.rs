@@ -95,7 +95,8 @@ impl Binder<'_> {
     pub(super) fn one_column_query(&mut self, query: &syntax::Query) -> Result<crate::tree::Query> {
         let query = self.query(query)?;
         if query.columns.len() != 1 {
-            let message = "Only one expression can be specified in the select list when the subquery is not introduced with EXISTS.";
+            let message = "Only one expression can be specified in the select list when the \
+                subquery is not introduced with EXISTS.";
             return Err(Error::new(116, message));
         }
         Ok(query)

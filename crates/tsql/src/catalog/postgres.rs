@@ -26,13 +26,16 @@ pub(super) fn list(db: &mut Connection, name: Option<&str>) -> Result<Vec<Entry>
     // How `lower` treats other letters depends on the locale, so such names are matched by the caller.
     let rows: Vec<(u32, String, String, String, Option<String>)> = db.query(
         r#"SELECT o.oid, nspname, name, kind, description
-           FROM (SELECT oid, tableoid, relnamespace, relname, CASE WHEN relkind IN ('v', 'm') THEN 'view' ELSE 'table' END
+           FROM (SELECT oid, tableoid, relnamespace, relname,
+                        CASE WHEN relkind IN ('v', 'm') THEN 'view' ELSE 'table' END
                  FROM pg_class WHERE relkind IN ('r', 'p', 'f', 'v', 'm')
                  UNION ALL SELECT oid, tableoid, pronamespace, proname, 'procedure' FROM pg_proc
                  WHERE oid >= 16384 AND prokind = 'p' AND pronargs = 0) AS o (oid, class, schema, name, kind)
            JOIN pg_namespace n ON n.oid = schema
-           LEFT JOIN pg_description ON (objoid, classoid, objsubid) = (o.oid, class, 0) AND description LIKE 'T-SQL %'
-           WHERE ($1::text IS NULL OR lower(name COLLATE "C") = $1) AND (kind <> 'procedure' OR description IS NOT NULL)"#,
+           LEFT JOIN pg_description ON (objoid, classoid, objsubid) = (o.oid, class, 0)
+               AND description LIKE 'T-SQL %'
+           WHERE ($1::text IS NULL OR lower(name COLLATE "C") = $1)
+               AND (kind <> 'procedure' OR description IS NOT NULL)"#,
         params![name.filter(|name| name.is_ascii()).map(str::to_ascii_lowercase)],
     )?;
     let entry = |(id, schema, name, kind, comment): (u32, String, String, String, Option<String>)| {
@@ -77,7 +80,8 @@ pub(super) fn complete(
     columns: &mut [Column],
 ) -> Result<Vec<Column>> {
     let sequences: Vec<(i32, bool, i64, i64)> = db.query(
-        "SELECT refobjsubid, deptype = 'i', seqstart, seqincrement FROM pg_depend JOIN pg_sequence ON seqrelid = objid
+        "SELECT refobjsubid, deptype = 'i', seqstart, seqincrement
+         FROM pg_depend JOIN pg_sequence ON seqrelid = objid
          WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = $1",
         params![table.id],
     )?;
@@ -108,7 +112,8 @@ pub(super) fn stamps(db: &mut Connection, ids: &[i32]) -> Result<Vec<i64>> {
     let ids: Vec<_> = ids.iter().map(|id| (*id as u32).to_string()).collect();
     Ok(db.query(
         "SELECT (SELECT coalesce(sum(xmin::text::bigint), 0)::bigint FROM (
-                     SELECT xmin FROM pg_class WHERE oid = id UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = id
+                     SELECT xmin FROM pg_class WHERE oid = id
+                     UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = id
                      UNION ALL SELECT xmin FROM pg_description WHERE objoid = id) AS versions)
          FROM unnest($1::oid[]) WITH ORDINALITY AS ids (id, place) ORDER BY place",
         params![format!("{{{}}}", ids.join(","))],

@@ -17,7 +17,8 @@ const FIRST_ID: i32 = 1 << 29;
 /// `native` is the table's name in the file. A schema is a row too, with an empty `name`.
 const NOTES: &str = "CREATE TABLE IF NOT EXISTS rowtide_objects (
     id INTEGER PRIMARY KEY, kind TEXT NOT NULL, schema TEXT NOT NULL, name TEXT NOT NULL,
-    native TEXT NOT NULL UNIQUE COLLATE NOCASE, revision INTEGER NOT NULL, last_identity INTEGER, note TEXT NOT NULL)";
+    native TEXT NOT NULL UNIQUE COLLATE NOCASE, revision INTEGER NOT NULL,
+    last_identity INTEGER, note TEXT NOT NULL)";
 
 fn has_notes(db: &mut Connection) -> Result<bool> {
     Ok(db.query_one("SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'rowtide_objects')", &[])?)
@@ -90,7 +91,8 @@ pub fn write_note(
     db.batch(NOTES)?;
     // Ids are drawn at random, so that a new object does not inherit what was granted on a dropped one.
     db.execute(
-        "INSERT INTO rowtide_objects VALUES ($1 + abs(random() % $1), $2, $3, $4, $5, random() >> 32, NULL, $6)
+        "INSERT INTO rowtide_objects
+         VALUES ($1 + abs(random() % $1), $2, $3, $4, $5, random() >> 32, NULL, $6)
          ON CONFLICT (native) DO UPDATE SET note = $6, revision = random() >> 32",
         params![FIRST_ID, kind, schema, name, native, note],
     )?;

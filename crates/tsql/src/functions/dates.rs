@@ -221,9 +221,8 @@ fn offset_on_postgres(offset: &Expr) -> String {
         "{1}::int"
     };
     let minutes = format!("pg_temp.tsql_within({minutes}, 840, 9812, '{INVALID_OFFSET}')");
-    format!(
-        "(substr('++-', 2 - sign({minutes})::int, 1) || to_char(abs({minutes}) * interval '1 minute', 'HH24:MI'))"
-    )
+    let sign = format!("substr('++-', 2 - sign({minutes})::int, 1)");
+    format!("({sign} || to_char(abs({minutes}) * interval '1 minute', 'HH24:MI'))")
 }
 
 fn at_offset(input: &Input) -> Result<SqlValue> {

@@ -225,7 +225,8 @@ fn translate(input: &Input) -> Result<SqlValue> {
     if from.len() != to.len() {
         return Err(Error::new(
             9828,
-            "The second and third arguments of the TRANSLATE built-in function must contain an equal number of characters.",
+            "The second and third arguments of the TRANSLATE built-in function must \
+             contain an equal number of characters.",
         ));
     }
     let mapped = |character| {

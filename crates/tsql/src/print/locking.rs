@@ -8,7 +8,8 @@ use crate::syntax::{Hints, JoinKind};
 use crate::tree::{From, Relation, Select};
 
 impl Printer {
-    /// The clauses that lock a `SELECT`'s rows as it returns them, so that a `TOP` locks no more than it takes.
+    /// The clauses that lock a `SELECT`'s rows as it returns them, so that a `TOP` locks no more than
+    /// it takes.
     pub(super) fn locking(&mut self, select: &Select) -> String {
         let combines_rows =
             super::query::has_aggregate(select) || select.is_distinct || select.group.is_some();

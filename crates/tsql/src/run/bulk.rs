@@ -124,7 +124,8 @@ impl Session {
         })?)
     }
 
-    /// A load that names the identity column keeps its values. One that keeps no NULLs takes defaults for them.
+    /// A load that names the identity column keeps its values. One that keeps no NULLs takes defaults
+    /// for them.
     fn plan_load(
         &mut self,
         bulk: &InsertBulk,

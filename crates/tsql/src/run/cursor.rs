@@ -136,7 +136,8 @@ impl Session {
             return Err(Error::unsupported(construct).ends(Ends::Batch));
         }
         if !slots.is_empty() && slots.len() != open.columns.len() {
-            let message = "Cursorfetch: The number of variables declared in the INTO list must match that of selected columns.";
+            let message = "Cursorfetch: The number of variables declared in the INTO list \
+                must match that of selected columns.";
             return Err(Error::new(16924, message));
         }
         let (columns, row) = (open.columns.clone(), open.rows.next());

@@ -12,13 +12,17 @@ use crate::types::{self, Family, family};
 
 const MAX_PARAMETERS: usize = 2100;
 
-const COLUMNS: &str = "parameter_ordinal int, name sysname, suggested_system_type_id int, suggested_system_type_name sysname, \
-    suggested_max_length smallint, suggested_precision tinyint, suggested_scale tinyint, suggested_user_type_id int, \
-    suggested_user_type_database sysname, suggested_user_type_schema sysname, suggested_user_type_name sysname, \
-    suggested_assembly_qualified_type_name sysname, suggested_xml_collection_id int, suggested_xml_collection_database sysname, \
-    suggested_xml_collection_schema sysname, suggested_xml_collection_name sysname, suggested_is_xml_document bit, \
-    suggested_is_case_sensitive bit, suggested_is_fixed_length_clr_type bit, suggested_is_input bit, suggested_is_output bit, \
-    formal_parameter_name sysname, suggested_tds_type_id int, suggested_tds_length int";
+const COLUMNS: &str = "
+    parameter_ordinal int, name sysname, suggested_system_type_id int,
+    suggested_system_type_name sysname, suggested_max_length smallint, suggested_precision tinyint,
+    suggested_scale tinyint, suggested_user_type_id int, suggested_user_type_database sysname,
+    suggested_user_type_schema sysname, suggested_user_type_name sysname,
+    suggested_assembly_qualified_type_name sysname, suggested_xml_collection_id int,
+    suggested_xml_collection_database sysname, suggested_xml_collection_schema sysname,
+    suggested_xml_collection_name sysname, suggested_is_xml_document bit,
+    suggested_is_case_sensitive bit, suggested_is_fixed_length_clr_type bit, suggested_is_input bit,
+    suggested_is_output bit, formal_parameter_name sysname, suggested_tds_type_id int,
+    suggested_tds_length int";
 
 impl Session {
     /// Each parameter is bound as a bare `NULL`, which takes the type of whatever it meets.

@@ -334,7 +334,8 @@ impl Session {
             Error::new(
                 1088,
                 format!(
-                    "Cannot find the object \"{name}\" because it does not exist or you do not have permissions."
+                    "Cannot find the object \"{name}\" because it does not exist \
+                     or you do not have permissions."
                 ),
             )
         };

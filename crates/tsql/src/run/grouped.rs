@@ -61,7 +61,8 @@ fn is_plain_sql(sql: &Sql) -> bool {
     })
 }
 
-/// Other calls into this process than those such as `GETDATE` may run a user's function, or wait for another server.
+/// Other calls into this process than those such as `GETDATE` may run a user's function, or wait for
+/// another server.
 fn is_plain(expr: &Expr) -> bool {
     !expr.any(&|part| matches!(&part.op, Op::Host(name, _) if functions::session::find(name).is_none()))
 }

@@ -39,7 +39,8 @@ impl Session {
             [(number, _), ..] => Error::new(
                 35100,
                 format!(
-                    "Error number {} in the THROW statement is outside the valid range. Specify an error number in the valid range of 50000 to 2147483647.",
+                    "Error number {} in the THROW statement is outside the valid range. \
+                     Specify an error number in the valid range of 50000 to 2147483647.",
                     int(number)
                 ),
             ),
@@ -68,7 +69,8 @@ impl Session {
         if severity > 18 {
             return Err(Error::new(
                 2754,
-                "Error severity levels greater than 18 can only be specified by members of the sysadmin role, using the WITH LOG option.",
+                "Error severity levels greater than 18 can only be specified by members of \
+                 the sysadmin role, using the WITH LOG option.",
             ));
         }
         let error = Error::new(AD_HOC, format_message(&text(&values[0]), &values[3..])?)
@@ -140,7 +142,8 @@ fn format_argument(specification: &str, value: &SqlValue) -> Result<String> {
         _ => {
             return Err(Error::new(
                 2786,
-                "The data type of a substitution parameter does not match the expected type of the format specification.",
+                "The data type of a substitution parameter does not match the \
+                 expected type of the format specification.",
             ));
         }
     };

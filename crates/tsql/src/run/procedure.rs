@@ -10,7 +10,7 @@ use super::{Frame, constant, dynamic};
 use crate::bind::{Binder, coerce};
 use crate::catalog::{Entry, Object};
 use crate::error::{Ends, Error, Result};
-use crate::extension::{ProcedureCall, ProcedureParameter, Right, Rows};
+use crate::extension::{Procedure, ProcedureCall, ProcedureParameter, Right, Rows};
 use crate::syntax::{self, Callee, Execute, ExprKind, ModuleBody, ObjectName, Program, same_name};
 use crate::types::{self, NVARCHAR_MAX};
 use crate::{Session, system};
@@ -39,21 +39,15 @@ impl<'a> Matched<'a> {
     ) -> Result<Matched<'a>> {
         let (mut values, mut outputs, mut has_names) = (vec![None; parameters.len()], Vec::new(), false);
         for (ordinal, argument) in arguments.iter().enumerate().skip(skipped) {
-            let place = match &argument.name {
-                Some(name) => parameters.iter().position(|parameter| same_name(&parameter.name, name)).ok_or_else(|| {
-                    Error::new(8145, format!("{name} is not a parameter for procedure {procedure}."))
-                })?,
-                None if has_names => return Err(Error::new(119, "After the form '@name = value' has been used, all subsequent parameters must be passed in that form.").severity(15)),
-                None if ordinal - skipped < parameters.len() => ordinal - skipped,
-                None => return Err(Error::new(8144, format!("Procedure or function {procedure} has too many arguments specified."))),
-            };
+            let place = place_of(procedure, parameters, argument, (!has_names).then_some(ordinal - skipped))?;
             has_names |= argument.name.is_some();
             let parameter = &parameters[place];
             if argument.is_output && !parameter.is_output {
                 return Err(Error::new(
                     8162,
                     format!(
-                        "The formal parameter \"{}\" was not declared as an OUTPUT parameter, but the actual parameter passed in requested output.",
+                        "The formal parameter \"{}\" was not declared as an OUTPUT parameter, \
+                         but the actual parameter passed in requested output.",
                         parameter.name
                     ),
                 ));
@@ -96,6 +90,32 @@ impl<'a> Matched<'a> {
             Ok(Output { ordinal: *ordinal as u16, name: name.clone(), sql_type: argument.sql_type, value })
         };
         self.outputs.iter().map(output).collect()
+    }
+}
+
+/// The parameter that an argument is for. `position` is `None` once an argument has had a name.
+fn place_of(
+    procedure: &str,
+    parameters: &[ProcedureParameter],
+    argument: &Argument,
+    position: Option<usize>,
+) -> Result<usize> {
+    match (&argument.name, position) {
+        (Some(name), _) => {
+            let unknown =
+                || Error::new(8145, format!("{name} is not a parameter for procedure {procedure}."));
+            parameters.iter().position(|parameter| same_name(&parameter.name, name)).ok_or_else(unknown)
+        }
+        (None, Some(position)) if position < parameters.len() => Ok(position),
+        (None, Some(_)) => Err(Error::new(
+            8144,
+            format!("Procedure or function {procedure} has too many arguments specified."),
+        )),
+        (None, None) => {
+            let message = "After the form '@name = value' has been used, all subsequent \
+                parameters must be passed in that form.";
+            Err(Error::new(119, message).severity(15))
+        }
     }
 }
 
@@ -224,20 +244,9 @@ impl Session {
             });
         }
         if let Some(procedure) = system::procedure(name) {
-            let mut matched = Matched::new(&name.name, &procedure.parameters, arguments, 0)?;
-            let frame = Frame::new(Arc::default(), Vec::new(), None);
-            let run = |session: &mut Session| {
-                let mut call =
-                    ProcedureCall { session, arguments: std::mem::take(&mut matched.values), sink };
-                (procedure.run)(&mut call).map(|status| (status, call.arguments))
-            };
-            let called = self
-                .switched(&database, |session| session.in_frame(frame, |session| session.as_statement(run)));
-            let ((status, values), _) = called.map_err(|mut error| {
-                error.sql.procedure = format!("sys.{}", name.name.to_ascii_lowercase());
-                at_caller(error)
-            })?;
-            return Ok((status, matched.outputs(&procedure.parameters, &values)?));
+            return self.switched(&database, |session| {
+                session.run_system_procedure(&name.name, &procedure, arguments, sink)
+            });
         }
         let entry = self.as_statement(|session| {
             session.check_catalog()?;
@@ -253,6 +262,27 @@ impl Session {
             session.switched(&database, |session| crate::security::check(session, &access)).map(|()| entry)
         })?;
         self.switched(&database, |session| session.run_procedure(entry, arguments, sink))
+    }
+
+    fn run_system_procedure(
+        &mut self,
+        name: &str,
+        procedure: &Procedure,
+        arguments: &[Argument],
+        sink: &mut dyn Sink,
+    ) -> Result<Returned> {
+        let mut matched = Matched::new(name, &procedure.parameters, arguments, 0)?;
+        let run = |session: &mut Session| {
+            let mut call = ProcedureCall { session, arguments: std::mem::take(&mut matched.values), sink };
+            (procedure.run)(&mut call).map(|status| (status, call.arguments))
+        };
+        let called =
+            self.in_frame(Frame::new(Arc::default(), Vec::new(), None), |session| session.as_statement(run));
+        let ((status, values), _) = called.map_err(|mut error| {
+            error.sql.procedure = format!("sys.{}", name.to_ascii_lowercase());
+            at_caller(error)
+        })?;
+        Ok((status, matched.outputs(&procedure.parameters, &values)?))
     }
 
     fn run_procedure(
@@ -283,7 +313,8 @@ impl Session {
         let after = self.transaction.count;
         if before != after && !self.options.implicit_transactions {
             let message = format!(
-                "Transaction count after EXECUTE indicates a mismatching number of BEGIN and COMMIT statements. Previous count = {before}, current count = {after}."
+                "Transaction count after EXECUTE indicates a mismatching number of BEGIN and \
+                 COMMIT statements. Previous count = {before}, current count = {after}."
             );
             return Err(Error::new(266, message).state(2));
         }

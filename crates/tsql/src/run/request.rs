@@ -74,7 +74,8 @@ impl Session {
         })
     }
 
-    /// Makes the session as it was at login, for a pool's next user. As in SQL Server, the isolation level stays.
+    /// Makes the session as it was at login, for a pool's next user. As in SQL Server, the isolation
+    /// level stays.
     pub fn reset(&mut self, keeps_transaction: bool) -> Result<(), SqlError> {
         if !keeps_transaction && self.transaction.count > 0 {
             self.abandon_transaction();
@@ -118,7 +119,8 @@ impl Session {
         }
         if self.transaction.is_doomed {
             self.roll_back(sink)?;
-            let message = "Uncommittable transaction is detected at the end of the batch. The transaction is rolled back.";
+            let message = "Uncommittable transaction is detected at the end of the batch. \
+                The transaction is rolled back.";
             self.report_error(&SqlError { line: 1, ..SqlError::new(3998, message) }, sink)?;
         }
         Ok(match ends {

@@ -42,7 +42,8 @@ impl Transaction {
 fn doomed() -> Error {
     Error::new(
         3930,
-        "The current transaction cannot be committed and cannot support operations that write to the log file. Roll back the transaction.",
+        "The current transaction cannot be committed and cannot support operations that write \
+         to the log file. Roll back the transaction.",
     )
 }
 
@@ -224,7 +225,8 @@ impl Session {
         match (savepoint, name) {
             (Some(_), _) if self.transaction.is_doomed => Err(Error::new(
                 3931,
-                "The current transaction cannot be committed and cannot be rolled back to a savepoint. Roll back the entire transaction.",
+                "The current transaction cannot be committed and cannot be rolled back to a \
+                 savepoint. Roll back the entire transaction.",
             )),
             (Some(index), _) => {
                 self.transaction.savepoints.truncate(index + 1);
@@ -307,6 +309,7 @@ fn change_level(link: &mut Link, snapshot: Option<Isolation>) -> Result<()> {
     if link.leave_snapshot()? || snapshot != Some(Isolation::Snapshot) {
         return Ok(());
     }
-    let message = "The statement was run under snapshot isolation but the transaction did not start in snapshot isolation.";
+    let message = "The statement was run under snapshot isolation but the transaction \
+        did not start in snapshot isolation.";
     Err(Error::new(3951, message).rolling_back())
 }

@@ -92,7 +92,8 @@ impl Session {
                 return Err(Error::new(
                     4901,
                     format!(
-                        "Column '{}' cannot be added to a non-empty table, because it allows no nulls and has no DEFAULT.",
+                        "Column '{}' cannot be added to a non-empty table, because it \
+                         allows no nulls and has no DEFAULT.",
                         column.name
                     ),
                 ));
@@ -236,51 +237,20 @@ impl Session {
         column: &Column,
         actions: &mut Vec<String>,
     ) -> Result<()> {
-        let (name, declared) = (&column.sql, new.definition.column(&column.name));
         let before = old.columns.iter().find(|before| before.name == column.name);
-        match (before, declared) {
-            (None, Some(declared)) => {
-                let bare = TableDefinition {
-                    constraints: new
-                        .definition
-                        .constraints
-                        .iter()
-                        .filter(|constraint| !matches!(constraint.rule, Rule::Default { .. }))
-                        .cloned()
-                        .collect(),
-                    ..TableDefinition::default()
-                };
-                let fill = new
-                    .fills
-                    .iter()
-                    .find(|(filled, _)| *filled == column.name)
-                    .map(|(_, fill)| print::stored_expression(Engine::Postgres, fill))
-                    .transpose()?;
-                actions.push(format!(
-                    "ADD COLUMN {}{}",
-                    self.column_sql(&new.table, declared, &bare)?,
-                    fill.map_or(String::new(), |fill| format!(" DEFAULT ({fill})"))
-                ));
-            }
+        let (name, mut is_retyped) = (&column.sql, false);
+        match (before, new.definition.column(&column.name)) {
+            (None, Some(declared)) => actions.push(self.add_column_action(new, declared)?),
             (Some(before), Some(declared)) => {
+                let stored_type = self.stored_type(declared, &new.definition);
                 let earlier = old.definition.as_ref().and_then(|definition| {
                     Some(self.stored_type(definition.column(&column.name)?, definition))
                 });
-                let stored_type = self.stored_type(declared, &new.definition);
                 let gains_key = new.definition.is_key(&column.name) && earlier.as_ref() != Some(&stored_type);
-                if before.sql_type != column.sql_type || before.collation != column.collation || gains_key {
-                    // With no USING, a longer type needs no rewrite of the table.
-                    let is_as_stored = types::widens(before.sql_type, column.sql_type)
-                        && matches!(before.storage, Storage::Direct | Storage::Padded);
-                    let value = print::stored_expression(
-                        Engine::Postgres,
-                        &stored(Expr::column(0, 0, before), column)?,
-                    )?;
-                    actions.extend((!column.is_identity()).then(|| format!("ALTER {name} DROP DEFAULT")));
-                    actions.push(format!(
-                        "ALTER {name} TYPE {stored_type}{}",
-                        if is_as_stored { String::new() } else { format!(" USING {value}") }
-                    ));
+                is_retyped =
+                    before.sql_type != column.sql_type || before.collation != column.collation || gains_key;
+                if is_retyped {
+                    actions.extend(retype_actions(before, column, &stored_type)?);
                 }
                 if before.is_nullable != column.is_nullable {
                     actions.push(format!(
@@ -291,17 +261,39 @@ impl Session {
             }
             _ => {}
         }
-        let is_unchanged = before.is_some_and(|before| before.default == column.default)
-            && !actions.iter().any(|action| action.starts_with(&format!("ALTER {name} TYPE")));
-        if !is_unchanged
-            && (column.default.is_some() || before.is_some_and(|before| before.default.is_some()))
-        {
-            let default = self.native_default(&new.table, column)?;
-            actions.push(format!(
-                "ALTER {name} {}",
-                default.map_or("DROP DEFAULT".into(), |default| format!("SET DEFAULT {default}"))
-            ));
+        let earlier_default = before.and_then(|before| before.default.as_ref());
+        if earlier_default != column.default.as_ref() || (is_retyped && column.default.is_some()) {
+            actions.push(match self.native_default(&new.table, column)? {
+                Some(default) => format!("ALTER {name} SET DEFAULT {default}"),
+                None => format!("ALTER {name} DROP DEFAULT"),
+            });
         }
         Ok(())
     }
+
+    /// Its default here is what the existing rows get. The lasting one is set afterwards.
+    fn add_column_action(&mut self, new: &Altered, column: &ColumnDefinition) -> Result<String> {
+        let mut without_defaults = new.definition.clone();
+        without_defaults.constraints.retain(|constraint| !matches!(constraint.rule, Rule::Default { .. }));
+        let sql = self.column_sql(&new.table, column, &without_defaults)?;
+        Ok(match new.fills.iter().find(|(filled, _)| *filled == column.name) {
+            Some((_, fill)) => {
+                format!("ADD COLUMN {sql} DEFAULT ({})", print::stored_expression(Engine::Postgres, fill)?)
+            }
+            None => format!("ADD COLUMN {sql}"),
+        })
+    }
+}
+
+fn retype_actions(before: &Column, column: &Column, stored_type: &str) -> Result<Vec<String>> {
+    let mut retype = format!("ALTER {} TYPE {stored_type}", column.sql);
+    // With no USING, a longer type needs no rewrite of the table.
+    if !types::widens(before.sql_type, column.sql_type)
+        || !matches!(before.storage, Storage::Direct | Storage::Padded)
+    {
+        let value = stored(Expr::column(0, 0, before), column)?;
+        retype += &format!(" USING {}", print::stored_expression(Engine::Postgres, &value)?);
+    }
+    let drop_default = (!column.is_identity()).then(|| format!("ALTER {} DROP DEFAULT", column.sql));
+    Ok(drop_default.into_iter().chain([retype]).collect())
 }

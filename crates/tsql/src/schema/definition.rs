@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
+use rowtide_db::catalog::UniqueIndex;
 use rowtide_model::tsql::Length;
 
 use crate::Session;
 use crate::catalog::definition::{
-    ColumnDefinition, Constraint, ForeignKey, IndexDefinition, Rule, TableDefinition,
+    ColumnDefinition, Constraint, ForeignKey, IndexDefinition, KeyColumn, Rule, TableDefinition,
 };
-use crate::catalog::{Column, Entry};
+use crate::catalog::{Column, Entry, Table};
 use crate::error::{Error, Result};
 use crate::syntax::{ObjectName, same_name};
 use crate::types::{Family, family};
@@ -60,7 +61,8 @@ impl Session {
             return Err(Error::new(
                 2705,
                 format!(
-                    "Column names in each table must be unique. Column name '{name}' in table '{table}' is specified more than once."
+                    "Column names in each table must be unique. Column name '{name}' in table \
+                     '{table}' is specified more than once."
                 ),
             ));
         }
@@ -68,7 +70,8 @@ impl Session {
             return Err(Error::new(
                 2744,
                 format!(
-                    "Multiple identity columns specified for table '{table}'. Only one identity column per table is allowed."
+                    "Multiple identity columns specified for table '{table}'. Only one \
+                     identity column per table is allowed."
                 ),
             ));
         }
@@ -92,29 +95,8 @@ impl Session {
         mut constraint: Constraint,
     ) -> Result<()> {
         let prefix = match &mut constraint.rule {
-            Rule::PrimaryKey(_) if definition.primary_key().is_some() => {
-                return Err(Error::new(
-                    1779,
-                    format!("Table '{}' already has a primary key defined on it.", entry.name),
-                ));
-            }
             Rule::PrimaryKey(key) => {
-                if key
-                    .iter_mut()
-                    .map(|part| key_column(columns, &mut part.name))
-                    .collect::<Result<Vec<_>>>()?
-                    .iter()
-                    .any(|column| column.is_nullable)
-                {
-                    return Err(Error::new(
-                        8111,
-                        format!(
-                            "Cannot define PRIMARY KEY constraint on nullable column in table '{}'.",
-                            entry.name
-                        ),
-                    ));
-                }
-                "PK"
+                check_primary_key(&entry.name, columns, definition, key).map(|()| "PK")?
             }
             Rule::Unique(key) => key
                 .iter_mut()
@@ -160,57 +142,65 @@ impl Session {
             && same_name(&key.parent_schema, &entry.schema)
             && entry.id == 0
         {
-            true => crate::catalog::Table::declared(
-                self.engine(),
-                &self.database,
-                entry.clone(),
-                String::new(),
-                own.clone(),
-            )
-            .into(),
+            true => Table::declared(self.engine(), &self.database, entry.clone(), String::new(), own.clone())
+                .into(),
             false => self
                 .table(&name)?
                 .ok_or_else(|| Error::new(1767, format!("Foreign key references invalid table '{name}'.")))?,
         };
         (key.parent_schema, key.parent) = (parent.entry.schema.clone(), parent.entry.name.clone());
-        if key.parent_columns.is_empty() {
-            key.parent_columns = parent
-                .unique_indexes
-                .iter()
-                .filter(|index| index.is_primary)
-                .flat_map(|index| index.columns.clone())
-                .flatten()
-                .collect();
-        }
-        for (own, other) in key.columns.iter_mut().zip(&mut key.parent_columns) {
-            if respell(columns, own)?.sql_type.name() != respell(&parent.columns, other)?.sql_type.name()
-                && parent.definition.is_some()
-            {
-                return Err(Error::new(
-                    1778,
-                    format!(
-                        "Column '{name}.{other}' is not the same data type as referencing column '{}.{own}'.",
-                        entry.name
-                    ),
-                ));
-            }
-        }
-        let is_key = |columns: &[Option<String>]| {
-            columns.len() == key.columns.len()
-                && key.parent_columns.iter().all(|name| columns.contains(&Some(name.clone())))
-        };
-        if key.columns.len() != key.parent_columns.len()
-            || !parent.unique_indexes.iter().any(|index| !index.is_partial && is_key(&index.columns))
-        {
-            return Err(Error::new(
-                1776,
-                format!(
-                    "There are no primary or candidate keys in the referenced table '{name}' that match the referencing column list."
-                ),
-            ));
-        }
-        Ok(())
+        check_reference(&entry.name, columns, key, &parent)
     }
+}
+
+fn check_primary_key(
+    table: &str,
+    columns: &[Column],
+    definition: &TableDefinition,
+    key: &mut [KeyColumn],
+) -> Result<()> {
+    if definition.primary_key().is_some() {
+        return Err(Error::new(1779, format!("Table '{table}' already has a primary key defined on it.")));
+    }
+    for part in key {
+        if key_column(columns, &mut part.name)?.is_nullable {
+            let message =
+                format!("Cannot define PRIMARY KEY constraint on nullable column in table '{table}'.");
+            return Err(Error::new(8111, message));
+        }
+    }
+    Ok(())
+}
+
+/// A foreign key must refer to a unique key of the same types: the primary one, unless it names columns.
+fn check_reference(table: &str, columns: &[Column], key: &mut ForeignKey, parent: &Table) -> Result<()> {
+    let name = ObjectName::of(&parent.entry);
+    if key.parent_columns.is_empty() {
+        let primary = parent.unique_indexes.iter().filter(|index| index.is_primary);
+        key.parent_columns = primary.flat_map(|index| index.columns.clone()).flatten().collect();
+    }
+    for (own, other) in key.columns.iter_mut().zip(&mut key.parent_columns) {
+        let [own_type, other_type] =
+            [respell(columns, own)?, respell(&parent.columns, other)?].map(|column| column.sql_type.name());
+        if own_type != other_type && parent.definition.is_some() {
+            let message = format!(
+                "Column '{name}.{other}' is not the same data type as referencing column '{table}.{own}'."
+            );
+            return Err(Error::new(1778, message));
+        }
+    }
+    let is_it = |index: &UniqueIndex| {
+        let has = |name: &String| index.columns.contains(&Some(name.clone()));
+        !index.is_partial && index.columns.len() == key.columns.len() && key.parent_columns.iter().all(has)
+    };
+    if key.columns.len() != key.parent_columns.len() || !parent.unique_indexes.iter().any(is_it) {
+        let message = format!(
+            "There are no primary or candidate keys in the referenced table '{name}' \
+             that match the referencing column list."
+        );
+        return Err(Error::new(1776, message));
+    }
+    Ok(())
 }
 
 /// Finds a column, and gives `name` its spelling.

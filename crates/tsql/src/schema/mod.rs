@@ -116,7 +116,8 @@ impl Session {
             Error::new(
                 number,
                 format!(
-                    "Cannot find the object \"{name}\" because it does not exist or you do not have permissions."
+                    "Cannot find the object \"{name}\" because it does not exist \
+                     or you do not have permissions."
                 ),
             )
         };
@@ -184,7 +185,13 @@ impl Session {
     fn new_entry(&mut self, kind: ObjectKind, name: &ObjectName) -> Result<Entry> {
         let wanted = name.schema_or_dbo();
         let schema = self.find_schema(wanted)?.ok_or_else(|| {
-            Error::new(2760, format!("The specified schema name \"{wanted}\" either does not exist or you do not have permission to use it."))
+            Error::new(
+                2760,
+                format!(
+                    "The specified schema name \"{wanted}\" either does not exist or you \
+                do not have permission to use it."
+                ),
+            )
         })?;
         self.check_name(&name.name)?;
         let (engine, native) = (self.engine(), catalog::native_name(self.engine(), &schema, &name.name));

@@ -77,7 +77,8 @@ fn stand_in(entry: &Entry) -> String {
     match entry.kind {
         ObjectKind::View => format!("CREATE {object} AS SELECT '{notice}'::text AS notice"),
         _ => format!(
-            "CREATE {object} LANGUAGE plpgsql AS $$ BEGIN RAISE '{notice}'; END $$; REVOKE ALL ON {object} FROM PUBLIC"
+            "CREATE {object} LANGUAGE plpgsql AS $$ BEGIN RAISE '{notice}'; END $$;
+             REVOKE ALL ON {object} FROM PUBLIC"
         ),
     }
 }

@@ -30,7 +30,8 @@ impl Session {
             .iter()
             .skip(before.constraints.len())
             .map(|constraint| &constraint.rule);
-        // A default that SQLite itself adds stands in for the old rows' values, and so could never change again.
+        // A default that SQLite itself adds stands in for the old rows' values, and so could never
+        // change again.
         let is_plain = |rule: &Rule| matches!(rule, Rule::Default { .. }) && !is_whole;
         let can_add = new_rules.all(is_plain)
             && added.iter().all(|column| column.identity.is_none() && (column.is_nullable || !is_whole));
@@ -78,7 +79,8 @@ impl Session {
         replaced?;
         // The second part fails to compile if a key that another table refers to is gone.
         let check = "SELECT EXISTS (SELECT 1 FROM pragma_foreign_key_check($1, $2))
-            OR EXISTS (SELECT 1 FROM sqlite_schema s, pragma_foreign_key_list(s.name) k, pragma_foreign_key_check(s.name)
+            OR EXISTS (SELECT 1 FROM sqlite_schema s, pragma_foreign_key_list(s.name) k,
+                            pragma_foreign_key_check(s.name)
                        WHERE s.type = 'table' AND k.\"table\" = $1 COLLATE NOCASE)";
         match self
             .link()?
@@ -126,7 +128,8 @@ impl Session {
         for index in &definition_of(table).indexes {
             ours.extend(self.find_index(table, &index.name)?);
         }
-        let all = "SELECT name, sql FROM sqlite_schema WHERE tbl_name = $1 AND type IN ('index', 'trigger') AND sql IS NOT NULL ORDER BY rowid";
+        let all = "SELECT name, sql FROM sqlite_schema
+            WHERE tbl_name = $1 AND type IN ('index', 'trigger') AND sql IS NOT NULL ORDER BY rowid";
         let all: Vec<(String, String)> =
             self.link()?.connection().query(all, params![&table.entry.native.table])?;
         Ok(all

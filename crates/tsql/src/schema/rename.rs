@@ -52,7 +52,8 @@ fn in_use(name: &str) -> Error {
     Error::new(
         15335,
         format!(
-            "Error: The new name '{name}' is already in use and would cause a duplicate that is not permitted."
+            "Error: The new name '{name}' is already in use and would cause a \
+             duplicate that is not permitted."
         ),
     )
 }

@@ -47,14 +47,18 @@ impl Session {
             return Ok(());
         }
         let is_referenced = self.look_up(|db| {
-            Ok(match db.engine() {
-                Engine::Postgres => db.query_one("SELECT EXISTS (SELECT FROM pg_constraint WHERE confrelid = $1 AND conrelid <> $1)", params![table.entry.id as u32]),
-                Engine::Sqlite => db.query_one(
-                    r#"SELECT EXISTS (SELECT 1 FROM sqlite_schema s, pragma_foreign_key_list(s.name) k
-                                      WHERE s.type = 'table' AND k."table" = $1 COLLATE NOCASE AND s.name <> $1)"#,
-                    params![&table.entry.native.table],
+            let (query, parent) = match db.engine() {
+                Engine::Postgres => (
+                    "SELECT EXISTS (SELECT FROM pg_constraint WHERE confrelid = $1 AND conrelid <> $1)",
+                    (table.entry.id as u32).into(),
                 ),
-            }?)
+                Engine::Sqlite => (
+                    r#"SELECT EXISTS (SELECT 1 FROM sqlite_schema s, pragma_foreign_key_list(s.name) k
+                       WHERE s.type = 'table' AND k."table" = $1 COLLATE NOCASE AND s.name <> $1)"#,
+                    (&table.entry.native.table).into(),
+                ),
+            };
+            Ok(db.query_one(query, &[parent])?)
         })?;
         let message = format!(
             "Cannot {verb} table '{}' because it is being referenced by a FOREIGN KEY constraint.",
@@ -88,7 +92,8 @@ impl Session {
         match self.temporaries.last_identity(table) {
             Some(last) => *last = None,
             None if table.identity().is_some() => {
-                let restart = "UPDATE rowtide_objects SET last_identity = NULL, revision = random() >> 32 WHERE id = $1";
+                let restart = "UPDATE rowtide_objects
+                    SET last_identity = NULL, revision = random() >> 32 WHERE id = $1";
                 self.link()?.connection().execute(restart, params![table.entry.id])?;
             }
             None => {}
@@ -122,7 +127,8 @@ impl Session {
     /// The engine's name for a table's index.
     pub(super) fn find_index(&mut self, table: &Table, name: &str) -> Result<Option<String>> {
         let list = self.engine().pick(
-            "SELECT relname FROM pg_index JOIN pg_class c ON c.oid = indexrelid WHERE indrelid = format('%I.%I', $2::text, $1::text)::regclass",
+            "SELECT relname FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+             WHERE indrelid = format('%I.%I', $2::text, $1::text)::regclass",
             "SELECT name FROM pragma_index_list($1, $2)",
         );
         let names: Vec<String> = self.look_up(|db| {
@@ -139,7 +145,8 @@ impl Session {
             return Err(Error::new(
                 3723,
                 format!(
-                    "An explicit DROP INDEX is not allowed on index '{name}'. It is being used for constraint enforcement."
+                    "An explicit DROP INDEX is not allowed on index '{name}'. It is \
+                     being used for constraint enforcement."
                 ),
             ));
         }

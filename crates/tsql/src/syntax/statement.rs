@@ -458,6 +458,7 @@ impl Program {
 
 impl DataStatement {
     pub fn inserts_from_procedure(&self) -> bool {
-        matches!(&self.action, DataAction::Write(write) if matches!(write.kind, WriteKind::Insert { rows: InsertRows::Execute(_), .. }))
+        let DataAction::Write(write) = &self.action else { return false };
+        matches!(write.kind, WriteKind::Insert { rows: InsertRows::Execute(_), .. })
     }
 }

@@ -252,7 +252,8 @@ pub fn check_conversion(from: SqlType, to: SqlType, is_explicit: bool) -> Result
         (true, false) if !is_implicit => Err(Error::new(
             257,
             format!(
-                "Implicit conversion from data type {from} to {to} is not allowed. Use the CONVERT function to run this query."
+                "Implicit conversion from data type {from} to {to} is not allowed. Use \
+                 the CONVERT function to run this query."
             ),
         )),
         _ => Ok(()),

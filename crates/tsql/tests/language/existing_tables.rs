@@ -6,7 +6,11 @@ use rowtide_tsql::{Backend, Server};
 
 use crate::harness::Client;
 
-on_both_engines!(they_keep_their_keys_defaults_and_collation, another_programs_ddl_is_followed);
+on_both_engines!(
+    they_keep_their_keys_defaults_and_collation,
+    another_programs_ddl_is_followed,
+    other_programs_use_the_tables_that_tsql_made
+);
 
 fn client(database: &Database) -> Client {
     Client::new(&Server::open(Backend::Database(database.url().parse().unwrap())).unwrap(), None)
@@ -131,4 +135,35 @@ fn another_programs_ddl_is_followed(database: &Database) {
     assert_eq!(client.sql("SELECT c FROM t"), "3");
     database.sql("ALTER TABLE t ADD d int DEFAULT 4");
     wait_until("the column appears", || client.sql("SELECT * FROM t") == "1 | 3 | 4");
+}
+
+fn other_programs_use_the_tables_that_tsql_made(database: &Database) {
+    let mut client = client(database);
+    client.sql("CREATE TABLE plain (id int PRIMARY KEY, name varchar(9) DEFAULT 'none', price decimal(9,2))");
+    client.sql("CREATE TABLE keyed (name varchar(9) PRIMARY KEY) INSERT keyed VALUES ('a')");
+    client.sql("INSERT plain VALUES (1, 'Tea', 3.5)");
+    database.sql("INSERT INTO plain (id, price) VALUES (2, 10)");
+    assert_eq!(
+        database.sql("SELECT name, price FROM plain WHERE id = 1; SELECT name FROM keyed"),
+        "Tea|3.50\na"
+    );
+    assert_eq!(client.sql("SELECT name, price FROM plain WHERE price = 10"), "none | 10.00");
+}
+
+#[test]
+fn what_postgres_cannot_hold_is_refused() {
+    let database = Database::postgres();
+    let mut client = client(&database);
+    client.sql("CREATE TABLE t (fine datetime2, coarse datetime2(6), note varchar(9))");
+    for (batch, cause) in [
+        ("INSERT t (fine) VALUES ('2024-01-01 00:00:00.1234567')", "seventh digit"),
+        ("INSERT t (note) VALUES (CHAR(0))", "NUL"),
+        (&format!("CREATE TABLE {} (x int)", "n".repeat(64)), "63 bytes"),
+        ("SELECT 1 FROM t WHERE FORMAT(fine, 'yyyy') = '2024'", "FORMAT"),
+    ] {
+        let transcript = client.run(batch);
+        assert!(transcript.numbers() == [40514] && transcript.rows().contains(cause), "{batch}");
+    }
+    let rounded = "INSERT t (coarse) OUTPUT inserted.coarse VALUES ('2024-01-01 00:00:00.1234567')";
+    assert_eq!(client.sql(rounded), "2024-01-01 00:00:00.123457");
 }

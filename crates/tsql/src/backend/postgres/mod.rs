@@ -206,7 +206,8 @@ impl From<postgres::Error> for Error {
             "22P02" | "22023" => Error::new(8114, format!("Error converting a value: {message}.")),
             "40001" => super::update_conflict(),
             "40P01" => {
-                let message = "Transaction was deadlocked on lock resources with another process and has been chosen as the deadlock victim. Rerun the transaction.";
+                let message = "Transaction was deadlocked on lock resources with another process and has \
+                    been chosen as the deadlock victim. Rerun the transaction.";
                 Error::new(1205, message).severity(13).rolling_back()
             }
             "55P03" => Error::lock_timeout(),

@@ -58,7 +58,8 @@ pub(super) fn register(connection: &mut rusqlite::Connection) -> Result<()> {
     let plain = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_INNOCUOUS;
     let steady = plain | FunctionFlags::SQLITE_DETERMINISTIC;
     for (name, flags) in [("tsql", steady), ("tsql_volatile", plain)] {
-        // SQLite forgets auxiliary data after each run of a statement, and a short one would spend its time here.
+        // SQLite forgets auxiliary data after each run of a statement, and a short one would spend its
+        // time here.
         let known = RefCell::new(HashMap::new());
         connection.create_scalar_function(name, -1, flags, move |context| {
             call(context, &mut known.borrow_mut()).map_err(fail)

@@ -128,7 +128,8 @@ impl Parser<'_> {
         if options.len() > 1
             && options.iter().any(|option| matches!(option, Some(DatabaseOption::ChangeTracking { .. })))
         {
-            let message = "Change tracking options for ALTER DATABASE cannot be combined with other ALTER DATABASE options.";
+            let message = "Change tracking options for ALTER DATABASE cannot be combined \
+                with other ALTER DATABASE options.";
             return Err(Error::new(22114, message).at(at));
         }
         self.eat_any(&["WITH ROLLBACK IMMEDIATE", "WITH NO_WAIT"]);

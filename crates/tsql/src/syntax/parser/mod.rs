@@ -1,4 +1,5 @@
-//! A recursive-descent parser. This file holds its place in the tokens; each sibling holds a part of the grammar.
+//! A recursive-descent parser. This file holds its place in the tokens; each sibling holds a part of
+//! the grammar.
 
 mod broker;
 mod broker_objects;
