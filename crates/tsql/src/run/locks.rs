@@ -55,11 +55,9 @@ impl Session {
             .into_iter()
             .filter(|(table, _)| !table.is_temporary() && Some(&table.database) == sql.database.as_ref())
         {
-            let mode = match (hints.locks_table, hints.locks_rows || link.has_changes) {
-                (true, _) => "EXCLUSIVE",
-                (_, true) => "SHARE ROW EXCLUSIVE",
-                _ => "SHARE",
-            };
+            // A weaker mode would let another statement lock a row and then wait for us to write it: a deadlock.
+            let will_write = hints.locks_table || hints.locks_rows || link.has_changes;
+            let mode = if will_write { "EXCLUSIVE" } else { "SHARE" };
             link.batch(&format!("LOCK TABLE {} IN {mode} MODE", table.sql))?;
         }
         Ok(())
