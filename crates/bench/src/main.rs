@@ -10,6 +10,7 @@ mod queue;
 mod subscription;
 mod sync;
 mod targets;
+mod tds;
 mod tracking;
 
 use clap::Parser;
@@ -25,6 +26,7 @@ const BENCHMARKS: &[&[Benchmark]] = &[
     targets::BENCHMARKS,
     queue::BENCHMARKS,
     linked::BENCHMARKS,
+    tds::BENCHMARKS,
 ];
 
 #[derive(Parser)]
