@@ -9,7 +9,7 @@ use crate::handshake::offered_encryption;
 use crate::login::LoginRequest;
 use crate::request::{self, BulkLoad, Call, TransactionStep};
 use crate::token;
-use crate::types::{put_type, put_value};
+use crate::types::{put_cell, put_type, put_value};
 
 fn any_value(random: &mut Rng) -> (SqlType, SqlValue) {
     let size = random.u16(1..40);
@@ -74,13 +74,16 @@ fn call_message(values: &[(SqlType, SqlValue)]) -> Vec<u8> {
 }
 
 fn bulk_message(values: &[(SqlType, SqlValue)]) -> Vec<u8> {
-    let mut message = Vec::new();
-    token::put_columns(
-        &mut message,
-        &Vec::from_iter(values.iter().map(|value| SqlColumn::new("c", value.0))),
-    );
+    let column = |(sql_type, value): &(SqlType, SqlValue)| SqlColumn {
+        nullable: value.is_null(),
+        ..SqlColumn::new("c", *sql_type)
+    };
+    let (mut message, columns) = (Vec::new(), Vec::from_iter(values.iter().map(column)));
+    token::put_columns(&mut message, &columns);
     message.push(token::ROW);
-    values.iter().for_each(|(sql_type, value)| put_value(&mut message, *sql_type, value).unwrap());
+    for (column, (_, value)) in columns.iter().zip(values) {
+        put_cell(&mut message, column, value).unwrap();
+    }
     message
 }
 

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use rowtide_model::tsql::{Called, Done, SessionChange, Sink, SqlColumn, SqlError, SqlType, SqlValue};
 
 use crate::token::{self, DoneToken};
-use crate::types::put_value;
+use crate::types::put_cell;
 use crate::wire::{Wire, kind};
 
 /// Results go out in writes of about this size, so a slow reader holds up the query and not memory.
@@ -121,7 +121,7 @@ impl Sink for Response<'_> {
         let start = self.out().len();
         self.buffer.push(token::ROW);
         for (column, value) in self.columns.iter().zip(row) {
-            if put_value(&mut self.buffer, column.sql_type, value).is_none() {
+            if put_cell(&mut self.buffer, column, value).is_none() {
                 self.buffer.truncate(start);
                 self.skips_rows = true;
                 return self.message(&unsendable(&column.name, column.sql_type));

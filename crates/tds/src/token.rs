@@ -3,7 +3,7 @@
 use rowtide_model::tsql::{Command, Output, SessionChange, SqlColumn, SqlError};
 
 use crate::login::LoginRequest;
-use crate::types::{COLLATION, put_type, put_value};
+use crate::types::{COLLATION, put_column_type, put_type, put_value};
 
 pub use rowtide_model::tsql::SERVER_VERSION;
 const SERVER_NAME: &str = "rowtide";
@@ -83,7 +83,7 @@ pub fn put_columns(out: &mut Vec<u8>, columns: &[SqlColumn]) {
             _ => flag::MAYBE_UPDATABLE,
         };
         put_flags(out, origin | if column.nullable { flag::NULLABLE } else { 0 });
-        put_type(out, column.sql_type);
+        put_column_type(out, column);
         put_name(out, &column.name);
     }
 }

@@ -1,9 +1,34 @@
-use rowtide_model::tsql::{Length, SqlType, SqlValue};
+use rowtide_model::tsql::{Length, SqlColumn, SqlType, SqlValue};
 
 use super::{COLLATION, FIXED, NO_LENGTH, NULL_CHUNKS, id, scalar};
 use crate::token::put_utf16;
 
-/// Declares a type, always in the form that can be NULL.
+/// The id of a column whose values have no length before them. .NET's SqlClient reads every column
+/// of one size that cannot be NULL that way, whichever id it was given.
+fn bare_id(column: &SqlColumn) -> Option<u8> {
+    if column.nullable {
+        return None;
+    }
+    let &(_, bare, with_length, _) = FIXED.iter().find(|fixed| fixed.0 == column.sql_type)?;
+    (bare != with_length).then_some(bare)
+}
+
+pub fn put_column_type(out: &mut Vec<u8>, column: &SqlColumn) {
+    match bare_id(column) {
+        Some(id) => out.push(id),
+        None => put_type(out, column.sql_type),
+    }
+}
+
+/// Like [`put_value`], in the form that [`put_column_type`] has declared.
+pub fn put_cell(out: &mut Vec<u8>, column: &SqlColumn, value: &SqlValue) -> Option<()> {
+    match bare_id(column) {
+        Some(_) => scalar::encode(out, column.sql_type, value),
+        None => put_value(out, column.sql_type, value),
+    }
+}
+
+/// Declares a type, in the form that can be NULL.
 pub fn put_type(out: &mut Vec<u8>, sql_type: SqlType) {
     let (id, collation) = match sql_type {
         SqlType::Decimal { precision, scale } => {
