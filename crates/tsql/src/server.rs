@@ -11,7 +11,7 @@ use rowtide_model::tsql::{Login, SqlError};
 use crate::backend::{SharedFile, lock};
 use crate::error::{Ends, Error, Result};
 use crate::extension::Right;
-use crate::run::Programs;
+use crate::run::{GlobalNames, Programs};
 use crate::syntax::{ObjectName, same_name};
 use crate::{Session, security, system};
 
@@ -54,6 +54,7 @@ struct Shared {
     files: Mutex<HashMap<Arc<str>, Weak<SharedFile>>>,
     catalog_version: AtomicU64,
     programs: Programs,
+    global_names: GlobalNames,
     system: system::ServerState,
     linked: crate::linked::Registry,
     bells: crate::broker::Bells,
@@ -86,6 +87,7 @@ impl Server {
             files: Mutex::default(),
             catalog_version: AtomicU64::new(0),
             programs: Programs::default(),
+            global_names: GlobalNames::default(),
             system: system::ServerState::default(),
             linked: Default::default(),
             bells: Default::default(),
@@ -159,6 +161,10 @@ impl Server {
 
     pub(crate) fn programs(&self) -> &Programs {
         &self.0.programs
+    }
+
+    pub(crate) fn global_names(&self) -> &GlobalNames {
+        &self.0.global_names
     }
 
     /// Where a database is. With a `login`, PostgreSQL is reached as that role alone.

@@ -120,9 +120,9 @@ fn each_way_to_encrypt_works_with_a_given_certificate() {
     }
     assert!(!connects(&server, "strict", other));
 
-    let server = TdsServer::serve(server.backend, &["--require-tls=all"]);
-    assert!(connects(&server, "false", other));
-    assert!(!connects(&server, "disable", other));
+    let server = TdsServer::serve(server.backend, &["--require-tls=all", "--tls-cert", chain, "--tls-key", key]);
+    assert!(connects(&server, "false", chain));
+    assert!(!connects(&server, "disable", chain));
 
     let mismatched = ["serve", "--tds", "0", "--tls-cert", other, "--tls-key", key];
     server.backend.rowtide(&mismatched).fails_with(&["cannot set up TLS", "--tls-key"]);

@@ -6,6 +6,7 @@ use rowtide_db::quote;
 use rowtide_model::TableName;
 use rowtide_model::tsql::Command;
 
+use super::global_names::{Claim, is_global};
 use crate::Session;
 use crate::backend::{Intent, Native};
 use crate::catalog::definition::TableDefinition;
@@ -30,6 +31,7 @@ struct Temporary {
     made: Option<usize>,
     dropped: Option<usize>,
     last_identity: Option<i64>,
+    claim: Option<Claim>,
 }
 
 impl Temporaries {
@@ -86,6 +88,9 @@ impl Session {
         if let Some(temporary) = self.find_temporary(name) {
             return Ok(Some(temporary.table.clone()));
         }
+        if is_global(name) {
+            return self.server.global_names().refuse_foreign(name, self.id).map(|()| None);
+        }
         let program = self.frames.last().map(|frame| frame.program.clone()).unwrap_or_default();
         let declared = program.tables.iter().find(|(own, _)| same_name(own, name));
         declared.map(|(name, definition)| self.create_temporary(name, definition)).transpose()
@@ -96,9 +101,11 @@ impl Session {
         name: &str,
         definition: &TableDefinition,
     ) -> Result<Arc<Table>> {
-        if self.find_temporary(name).is_some_and(|temporary| temporary.depth == self.frames.len()) {
+        let depth = if is_global(name) { 1 } else { self.frames.len() };
+        if self.find_temporary(name).is_some_and(|temporary| temporary.depth == depth) {
             return Err(Error::name_taken(name));
         }
+        let claim = is_global(name).then(|| self.server.global_names().claim(name, self.id)).transpose()?;
         self.temporaries.next_id += 1;
         let id = self.temporaries.next_id;
         let native = TableName::new(self.engine().pick("pg_temp", "temp"), format!("#{id}"));
@@ -118,10 +125,11 @@ impl Session {
         let made = self.moment().filter(|_| !table.is_variable());
         self.temporaries.all.push(Temporary {
             table: table.clone(),
-            depth: self.frames.len(),
+            depth,
             made,
             dropped: None,
             last_identity: None,
+            claim,
         });
         Ok(table)
     }
@@ -135,7 +143,14 @@ impl Session {
         let moment = self.moment();
         let Some(old) = self.temporaries.find(table.entry.id) else { return };
         old.dropped = moment.or(Some(0));
-        let new = altered.map(|table| Temporary { table: table.into(), made: moment, dropped: None, ..*old });
+        let claim = old.claim.clone();
+        let new = altered.map(|table| Temporary {
+            table: table.into(),
+            made: moment,
+            dropped: None,
+            claim,
+            ..*old
+        });
         self.temporaries.all.extend(new);
         if moment.is_none() {
             self.temporaries.settle();

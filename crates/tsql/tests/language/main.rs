@@ -6,6 +6,7 @@ mod capture_jobs;
 mod corpus;
 mod existing_tables;
 mod generated;
+mod global_tables;
 mod grouped_commits;
 mod harness;
 mod indexes;

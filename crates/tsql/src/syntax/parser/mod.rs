@@ -292,6 +292,8 @@ impl<'a> Parser<'a> {
 
     fn object_name(&mut self) -> Result<ObjectName> {
         let at = self.position();
+        // Leading parts may be empty, as in SqlBulkCopy's `..sp_tablecollations_100`.
+        while self.eat(".") {}
         let parts = self.name_parts()?;
         self.object_name_of(parts, at)
     }
@@ -315,9 +317,6 @@ impl<'a> Parser<'a> {
         let name = name_of_parts(parts).ok_or_else(|| {
             Error::syntax(117, "The object name contains more than the maximum number of prefixes.").at(at)
         })?;
-        if name.server.is_none() && name.name.starts_with("##") {
-            self.errors.push(Error::unsupported("a global temporary table").at(at));
-        }
         Ok(ObjectName { at, ..name })
     }
 
