@@ -1,9 +1,10 @@
 //! The TDS endpoint, driven by tiberius: start-up, a point query, a large read, capture waits and many writers.
 
-use std::ops::ControlFlow;
+use std::hint::black_box;
 use std::sync::Barrier;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
+use postgres::fallible_iterator::FallibleIterator;
 use rowtide_db::params;
 use rowtide_testkit::{Database, TdsClient, TdsServer};
 
@@ -77,21 +78,26 @@ fn stream(settings: &Settings) {
     let endpoint = TdsServer::serve({ endpoint }.backend, &[]);
     let (mut client, mut direct) = (endpoint.connect(), database.connect());
     let [ours, theirs] = settings.medians(|| {
-        let mut read = 0;
         let ours = seconds(|| assert_eq!(client.count_rows(QUERY).unwrap(), count));
-        let theirs = seconds(|| {
-            let count_row = |_| {
-                read += 1;
-                Ok(ControlFlow::Continue(()))
-            };
-            direct.stream(QUERY, count_row).unwrap();
-        });
-        assert_eq!(read, count);
+        let theirs = seconds(|| assert_eq!(read_directly(direct.postgres().client(), QUERY), count));
         [ours, theirs].map(|time| count as f64 / time)
     });
     figure("through TDS", ours, "rows/s");
     peer("straight from PostgreSQL", theirs, "rows/s", ours);
     figure("the endpoint's most memory", endpoint.process.peak_memory_bytes() as f64 / MEGABYTE, "MB");
+}
+
+/// Reads changes of `orders` with PostgreSQL's Rust driver, and decodes them as tiberius does. The
+/// driver has no type for `amount`.
+fn read_directly(client: &mut postgres::Client, query: &str) -> usize {
+    let decode = |row: postgres::Row| {
+        let binaries = [0, 1, 3].map(|place| row.get::<_, Vec<u8>>(place));
+        let numbers: (i32, i64, i32) = (row.get(2), row.get(4), row.get(5));
+        let rest: (String, String, SystemTime) = (row.get(6), row.get(8), row.get(9));
+        black_box((binaries, numbers, rest));
+        Ok(())
+    };
+    client.query_raw(query, [0; 0]).unwrap().map(decode).count().unwrap()
 }
 
 const INSERT: &str = "INSERT INTO members (name) VALUES (LEFT(CAST(NEWID() AS varchar(36)), 20))";

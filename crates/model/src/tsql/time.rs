@@ -37,7 +37,11 @@ impl DateTimeOffset {
 }
 
 fn shift(moment: DateTime, minutes: i64) -> Option<DateTime> {
-    moment.checked_add(SignedDuration::from_mins(minutes)).ok().filter(|moment| moment.date() >= FIRST_DAY)
+    let shifted = match minutes {
+        0 => moment,
+        _ => moment.checked_add(SignedDuration::from_mins(minutes)).ok()?,
+    };
+    (shifted.date() >= FIRST_DAY).then_some(shifted)
 }
 
 /// The formatter's precision is the digits of a second, 7 by default.
@@ -91,6 +95,9 @@ pub fn round(moment: DateTime, sql_type: SqlType) -> Option<DateTime> {
         }
         _ => {
             let digits = sql_type.second_digits().unwrap_or(7);
+            if i64::from(moment.subsec_nanosecond()) % nanos_per_unit(digits) == 0 {
+                return (moment.date() >= FIRST_DAY).then_some(moment);
+            }
             let time = match moment.date() == Date::MAX {
                 true => round_time(moment.time(), digits),
                 false => moment.time(),

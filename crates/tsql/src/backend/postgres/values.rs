@@ -133,6 +133,9 @@ pub(super) fn read(Cell(cell): Cell, sql_type: SqlType) -> Result<SqlValue> {
         | (SqlValue::Int(_), Family::Integer)
         | (SqlValue::Text(_), Family::Text)
         | (SqlValue::Bytes(_), Family::Binary) => Ok(value),
+        // PostgreSQL keeps six digits of a second.
+        (SqlValue::DateTime(_), _) if matches!(sql_type, SqlType::DateTime2(6..)) => Ok(value),
+        (SqlValue::DateTimeOffset(_), _) if matches!(sql_type, SqlType::DateTimeOffset(6..)) => Ok(value),
         _ => types::convert(value, NVARCHAR_MAX, sql_type, None),
     }
 }
