@@ -45,11 +45,11 @@ fn on_postgres() -> (TdsServer, Database) {
 }
 
 fn point_query(settings: &Settings) {
-    const QUERY: &str = "SELECT id, customer, status, amount, note FROM orders WHERE id = ";
+    const QUERY: &str = "SELECT id, customer, status, amount, note FROM public.orders WHERE id = ";
     let (endpoint, database) = on_postgres();
     orders::create_for_pgbench(&database);
     let (mut client, mut direct) = (endpoint.connect(), database.connect());
-    let (through_tds, prepared) = (format!("{QUERY}@P1"), format!("{QUERY}$1"));
+    let (through_tds, prepared) = (format!("{QUERY}@P1").replace("public.", "dbo."), format!("{QUERY}$1"));
     let count = settings.scaled(20_000);
     let time_each = |query: &mut dyn FnMut(i64) -> usize| {
         seconds(|| (0..count as i64).for_each(|turn| assert_eq!(query(turn * 7919 % 100_000 + 1), 1))) * 1e6

@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use rowtide::Engine;
 use rowtide_testkit::{Database, Outcome, on_both_engines, rowtide, run, tds_tool, wait_until};
 
 on_both_engines!(runs_batches_and_reports_errors_by_line, captures_while_it_runs);
@@ -51,6 +52,14 @@ fn captures_while_it_runs(database: &Database) {
     let database = database.as_tsql_server();
     database.rowtide(&["sql", "-q", "CREATE DATABASE shop"]).ok();
     assert_eq!(database.spawn(&["sql", "-d", "shop", "--format=csv", "-q", script]).wait().ok(), "id\n7");
+
+    let shop = match database.engine() {
+        Engine::Postgres => database.at(database.server().url("shop")),
+        Engine::Sqlite => database.at(format!("{}/shop.db", database.url())),
+    };
+    shop.sql("INSERT INTO t VALUES (8)");
+    let at_once = ["sql", "-d", "shop", "--format=csv", "-q", "SELECT MAX(id) AS id FROM cdc.dbo_t_CT"];
+    assert_eq!(database.rowtide(&at_once).ok(), "id\n8");
 }
 
 #[test]
