@@ -77,13 +77,20 @@ fn stream(settings: &Settings) {
     database.sql("VACUUM ANALYZE");
     let endpoint = TdsServer::serve({ endpoint }.backend, &[]);
     let (mut client, mut direct) = (endpoint.connect(), database.connect());
-    let [ours, theirs] = settings.medians(|| {
-        let ours = seconds(|| assert_eq!(client.count_rows(QUERY).unwrap(), count));
-        let theirs = seconds(|| assert_eq!(read_directly(direct.postgres().client(), QUERY), count));
-        [ours, theirs].map(|time| count as f64 / time)
+    let direct = direct.postgres().client();
+    let [ours, theirs, ours_raw, theirs_raw] = settings.medians(|| {
+        let rate = |read: &mut dyn FnMut() -> usize| count as f64 / seconds(|| assert_eq!(read(), count));
+        [
+            rate(&mut || client.count_rows(QUERY).unwrap()),
+            rate(&mut || read_directly(direct, QUERY)),
+            rate(&mut || client.drain(QUERY).unwrap() as usize),
+            rate(&mut || direct.query_raw(QUERY, [0; 0]).unwrap().count().unwrap()),
+        ]
     });
-    figure("through TDS", ours, "rows/s");
-    peer("straight from PostgreSQL", theirs, "rows/s", ours);
+    figure("decoded: through TDS", ours, "rows/s");
+    peer("decoded: straight from PostgreSQL", theirs, "rows/s", ours);
+    figure("not decoded: through TDS", ours_raw, "rows/s");
+    peer("not decoded: straight from PostgreSQL", theirs_raw, "rows/s", ours_raw);
     figure("the endpoint's most memory", endpoint.process.peak_memory_bytes() as f64 / MEGABYTE, "MB");
 }
 

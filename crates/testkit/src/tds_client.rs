@@ -1,5 +1,7 @@
 //! tiberius, the Rust driver for SQL Server, behind blocking calls.
 
+use std::io::{BufReader, Read, Write};
+
 use futures_util::TryStreamExt;
 use tiberius::{AuthMethod, Client, Config, EncryptionLevel, Row, ToSql};
 use tokio::net::TcpStream;
@@ -12,6 +14,7 @@ use crate::TdsServer;
 pub struct TdsClient {
     client: Client<Compat<TcpStream>>,
     runtime: Runtime,
+    socket: std::net::TcpStream,
 }
 
 impl TdsServer {
@@ -26,12 +29,13 @@ impl TdsServer {
         config.encryption(EncryptionLevel::NotSupported);
         config.command_timeout(None);
         let runtime = Builder::new_current_thread().enable_all().build()?;
+        let socket = std::net::TcpStream::connect(("127.0.0.1", self.port))?;
+        socket.set_nodelay(true)?;
+        socket.set_nonblocking(true)?;
         let client = runtime.block_on(async {
-            let socket = TcpStream::connect(("127.0.0.1", self.port)).await?;
-            socket.set_nodelay(true)?;
-            Client::connect(config, socket.compat_write()).await
+            Client::connect(config, TcpStream::from_std(socket.try_clone()?)?.compat_write()).await
         })?;
-        Ok(TdsClient { client, runtime })
+        Ok(TdsClient { client, runtime, socket })
     }
 }
 
@@ -63,5 +67,26 @@ impl TdsClient {
             let rows = client.simple_query(text).await?.into_row_stream();
             rows.try_fold(0, async |count, _| Ok(count + 1)).await
         })
+    }
+
+    /// Sends one short query past the driver, and receives its packets without decoding a row. Returns
+    /// the count of rows with which the response ends.
+    pub fn drain(&mut self, text: &str) -> std::io::Result<u64> {
+        const NO_HEADERS: [u8; 4] = [4, 0, 0, 0];
+        let text = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+        let [high, low] = (12 + text.len() as u16).to_be_bytes();
+        self.socket.set_nonblocking(false)?;
+        self.socket.write_all(&[&[1, 1, high, low, 0, 0, 1, 0], &NO_HEADERS[..], &text].concat())?;
+
+        let (mut input, mut header, mut tail) =
+            (BufReader::with_capacity(1 << 16, &self.socket), [0; 8], vec![]);
+        while header[1] == 0 {
+            input.read_exact(&mut header)?;
+            tail.drain(..tail.len().saturating_sub(8));
+            let size = u16::from_be_bytes([header[2], header[3]]) - 8;
+            input.by_ref().take(size.into()).read_to_end(&mut tail)?;
+        }
+        self.socket.set_nonblocking(true)?;
+        Ok(u64::from_le_bytes(*tail.last_chunk().unwrap()))
     }
 }

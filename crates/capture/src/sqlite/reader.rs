@@ -30,6 +30,10 @@ const SHORT_HOLD: Duration = Duration::from_millis(25);
 /// SQLite's busy handler sleeps about as long as it has waited, and at most this long.
 const LONGEST_BUSY_SLEEP: Duration = Duration::from_millis(105);
 
+/// A scan that finds this many commits is keeping busy writers from the lock. Much of its cost is
+/// the same for any size, so the next one lets more gather.
+const BUSY_TRANSACTIONS: i64 = 8;
+
 const DELETED_AT_ONCE: i64 = 20_000;
 
 pub(super) struct Reader {
@@ -292,7 +296,10 @@ impl Log for Reader {
         })?;
         turn.statistics.add_scan(started, &scan.counts);
         // Scans in a row must leave the application room too.
-        if self.has_seen_writers || !self.is_at_mark() {
+        if self.has_seen_writers && self.is_at_mark() && scan.counts.stored.transactions >= BUSY_TRANSACTIONS
+        {
+            std::thread::sleep(SHORT_HOLD);
+        } else if self.has_seen_writers || !self.is_at_mark() {
             std::thread::sleep(started.elapsed().min(SHORT_HOLD) / 4);
         }
         Ok(scan.counts.stored.transactions as u32)

@@ -93,7 +93,7 @@ fn streams_a_large_result(database: &Database) {
     client.batch(FILL).unwrap();
     let before = server.process.peak_memory_bytes();
     let query = "SELECT CAST(a.id AS binary(8000)), CAST(b.id AS binary(8000)) FROM items a, items b";
-    assert_eq!(client.count_rows(query).unwrap(), 10_000);
+    assert_eq!(client.drain(query).unwrap(), 10_000);
     let growth = server.process.peak_memory_bytes() - before;
     assert!(growth < 40 << 20, "160 MB of rows took {growth} bytes");
 }
@@ -120,7 +120,8 @@ fn each_way_to_encrypt_works_with_a_given_certificate() {
     }
     assert!(!connects(&server, "strict", other));
 
-    let server = TdsServer::serve(server.backend, &["--require-tls=all", "--tls-cert", chain, "--tls-key", key]);
+    let server =
+        TdsServer::serve(server.backend, &["--require-tls=all", "--tls-cert", chain, "--tls-key", key]);
     assert!(connects(&server, "false", chain));
     assert!(!connects(&server, "disable", chain));
 
