@@ -1,4 +1,4 @@
-use rowtide_model::tsql::{Length, SqlColumn, SqlType, SqlValue};
+use rowtide_model::tsql::{Decimal, Length, SqlColumn, SqlType, SqlValue};
 
 use super::{COLLATION, FIXED, NO_LENGTH, NULL_CHUNKS, id, scalar};
 use crate::token::put_utf16;
@@ -32,7 +32,8 @@ pub fn put_cell(out: &mut Vec<u8>, column: &SqlColumn, value: &SqlValue) -> Opti
 pub fn put_type(out: &mut Vec<u8>, sql_type: SqlType) {
     let (id, collation) = match sql_type {
         SqlType::Decimal { precision, scale } => {
-            return out.extend([id::DECIMAL, scalar::decimal_size(precision), precision, scale]);
+            // SqlBulkCopy sends every decimal at the greatest size, whichever it was told.
+            return out.extend([id::DECIMAL, scalar::decimal_size(Decimal::MAX_PRECISION), precision, scale]);
         }
         SqlType::Date => return out.push(id::DATE),
         SqlType::Time(digits) => return out.extend([id::TIME, digits]),
