@@ -229,7 +229,7 @@ impl Session {
             StatementKind::Throw(arguments) => Err(self.throw(statement.id, arguments)?),
             StatementKind::Print(value) => self.print(statement, value, sink),
             StatementKind::WaitFor { until_time, value } => self.wait(statement, value, *until_time, sink),
-            StatementKind::Use(name) => self.use_database(name, sink),
+            StatementKind::Use(name) => self.use_database(name, statement.at.line, sink),
             StatementKind::SetRowCount(count) => {
                 match self.operand(statement, count, Some(SqlType::BigInt))? {
                     SqlValue::Int(count @ 0..) => {
@@ -287,7 +287,7 @@ impl Session {
         }
     }
 
-    fn use_database(&mut self, name: &str, sink: &mut dyn Sink) -> Result<()> {
+    fn use_database(&mut self, name: &str, line: u32, sink: &mut dyn Sink) -> Result<()> {
         // A module lends its owner's rights, which must stay within its own database.
         if self.frame().module.is_some() {
             return Err(Error::syntax(154, "A USE statement is not allowed in a procedure or function."));
@@ -302,9 +302,8 @@ impl Session {
         }
         self.close_idle_links();
         sink.change(SessionChange::Database { old, new: self.database.to_string() })?;
-        Ok(sink.message(
-            &SqlError::new(5701, format!("Changed database context to '{}'.", self.database)).severity(0),
-        )?)
+        let notice = SqlError::new(5701, format!("Changed database context to '{}'.", self.database));
+        Ok(sink.message(&SqlError { line, ..notice.severity(0) })?)
     }
 
     fn set(&mut self, setting: &Setting) -> Result<()> {

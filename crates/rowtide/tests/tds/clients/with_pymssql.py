@@ -2,7 +2,7 @@
 
 import common
 import pymssql
-from sqlalchemy.pool import QueuePool
+from sqlalchemy import create_engine
 
 
 def connect(**options):
@@ -22,7 +22,7 @@ connection.bulk_copy("items", [(id, f"é{id}") for id in range(100, 1100)])
 connection.commit()
 assert common.scalar(connection, "SELECT COUNT(*) FROM items WHERE name LIKE N'é%'") == 1000
 
-pool = QueuePool(connect, pool_size=1, max_overflow=0)
+pool = create_engine("mssql+pymssql://", creator=connect, pool_size=1).pool
 lent = pool.connect()
 session = common.scalar(lent, "SELECT @@SPID")
 lent.cursor().execute("DELETE FROM items")

@@ -109,13 +109,11 @@ fn product_version() -> String {
 }
 
 /// Clients look for the year and the number of the version whose behaviour they can expect.
+/// SQLAlchemy finds the version only in a text that starts as SQL Server's does.
 fn version(session: &mut Session, _: &[SqlValue]) -> Result<SqlValue> {
     let (own, engine) = (env!("CARGO_PKG_VERSION"), session.engine().pick("PostgreSQL", "SQLite"));
-    Ok(format!(
-        "rowtide {own} on {engine}, compatible with Microsoft SQL Server 2022 - {}",
-        product_version()
-    )
-    .into())
+    Ok(format!("Microsoft SQL Server 2022 interface of rowtide {own} on {engine} - {}", product_version())
+        .into())
 }
 
 fn property(known: &[Property], asked: &SqlValue) -> Result<SqlValue> {
