@@ -5,7 +5,6 @@ use std::sync::Barrier;
 use std::time::{Instant, SystemTime};
 
 use postgres::fallible_iterator::FallibleIterator;
-use rowtide_db::params;
 use rowtide_testkit::{Database, TdsClient, TdsServer};
 
 use crate::Benchmark;
@@ -45,11 +44,13 @@ fn on_postgres() -> (TdsServer, Database) {
 }
 
 fn point_query(settings: &Settings) {
-    const QUERY: &str = "SELECT id, customer, status, amount, note FROM public.orders WHERE id = ";
+    const QUERY: &str = "SELECT id, customer, status, amount, note FROM";
     let (endpoint, database) = on_postgres();
     orders::create_for_pgbench(&database);
     let (mut client, mut direct) = (endpoint.connect(), database.connect());
-    let (through_tds, prepared) = (format!("{QUERY}@P1").replace("public.", "dbo."), format!("{QUERY}$1"));
+    let direct = direct.postgres().client();
+    let through_tds = format!("{QUERY} dbo.orders WHERE id = @P1");
+    let prepared = direct.prepare(&format!("{QUERY} public.orders WHERE id = $1")).unwrap();
     let count = settings.scaled(20_000);
     let time_each = |query: &mut dyn FnMut(i64) -> usize| {
         seconds(|| (0..count as i64).for_each(|turn| assert_eq!(query(turn * 7919 % 100_000 + 1), 1))) * 1e6
@@ -58,7 +59,7 @@ fn point_query(settings: &Settings) {
     let [ours, theirs] = settings.medians(|| {
         [
             time_each(&mut |id| client.query(&through_tds, &[&id]).unwrap().len()),
-            time_each(&mut |id| direct.query::<Vec<rowtide::Value>>(&prepared, params![id]).unwrap().len()),
+            time_each(&mut |id| direct.query(&prepared, &[&id]).unwrap().len()),
         ]
     });
     figure("through TDS", ours, "µs");
