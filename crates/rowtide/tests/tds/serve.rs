@@ -27,6 +27,8 @@ fn refuses_bad_logins(database: &Database) {
     assert_eq!(refusal("not-the-password", TdsServer::DATABASE), Some(18456));
     assert_eq!(refusal("", TdsServer::DATABASE), Some(18456));
     assert_eq!(refusal(TdsServer::PASSWORD, "missing"), Some(4060));
+    let is_known = "SELECT IIF(SUSER_ID() = SUSER_ID(SUSER_SNAME()) AND SUSER_ID('nobody') IS NULL, 1, 0)";
+    assert_eq!(server.connect().number(is_known), 1);
     let said = server.process.terminate();
     assert!(said.stderr.contains("Login failed"));
     assert!(![said.ok(), said.stderr].concat().contains("not-the-password"));

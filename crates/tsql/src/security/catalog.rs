@@ -44,6 +44,13 @@ pub const FUNCTIONS: &[Function] = &[
     Function::plain("session_user", "sysname", user_name),
     Function::plain("user", "sysname", user_name),
     Function {
+        name: "suser_id",
+        parameters: "sysname?",
+        returns: "int",
+        evaluate: login_id,
+        each_row: EachRow::Refused,
+    },
+    Function {
         name: "is_member",
         parameters: "sysname",
         returns: "int",
@@ -116,6 +123,16 @@ fn membership(call: &mut ProcedureCall, is_server_role: bool, is_added: bool) ->
 
 fn login_name(session: &mut Session, _: &[SqlValue]) -> Result<SqlValue> {
     Ok(session.login.user.as_str().into())
+}
+
+/// NULL for a login that does not exist, or that the caller may not see.
+fn login_id(session: &mut Session, arguments: &[SqlValue]) -> Result<SqlValue> {
+    let own = session.login.user.clone();
+    let Some(name) = arguments.first().map_or(Some(own.as_str()), |name| name.name()) else {
+        return Ok(SqlValue::Null);
+    };
+    let is_named = |login: &Vec<SqlValue>| login[0].name().is_some_and(|known| same_name(known, name));
+    Ok(logins(session, &[])?.into_iter().find(is_named).map_or(SqlValue::Null, |login| login[1].clone()))
 }
 
 fn user_name(session: &mut Session, _: &[SqlValue]) -> Result<SqlValue> {

@@ -283,6 +283,8 @@ impl<'a> Parser<'a> {
 
     /// Names with dots between them. A part that is left out, as in `db..t`, is empty.
     fn name_parts(&mut self) -> Result<Vec<String>> {
+        // Leading parts may be empty, as in SqlBulkCopy's `..sp_tablecollations_100`.
+        while self.eat(".") {}
         let mut parts = vec![self.name()?];
         while !self.at(". *") && self.eat(".") {
             parts.push(if self.at(".") { String::new() } else { self.name()? });
@@ -292,8 +294,6 @@ impl<'a> Parser<'a> {
 
     fn object_name(&mut self) -> Result<ObjectName> {
         let at = self.position();
-        // Leading parts may be empty, as in SqlBulkCopy's `..sp_tablecollations_100`.
-        while self.eat(".") {}
         let parts = self.name_parts()?;
         self.object_name_of(parts, at)
     }
