@@ -53,6 +53,21 @@ fn masks_follow_renames(rig: &Rig) {
     assert!(!rows.contains("|111") && !rows.contains("ann@"), "{rows}");
 }
 
+on!([postgres_cdc postgres_tracking sqlite_tracking]: a_hidden_column_stays_hidden_under_the_name_of_a_dropped_one);
+
+fn a_hidden_column_stays_hidden_under_the_name_of_a_dropped_one(rig: &Rig) {
+    rig.source.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, note text, ssn text); INSERT INTO t VALUES (1, 'a', '111')",
+    );
+    rig.sync(&["t", "--exclude-columns", "ssn"]);
+    rig.source
+        .sql("ALTER TABLE t DROP note; ALTER TABLE t RENAME ssn TO note; INSERT INTO t VALUES (2, '222')");
+    rig.sync(&[]);
+    assert_eq!(rig.rows("SELECT id FROM t ORDER BY id"), "1 2");
+    let rows = rig.rows("SELECT * FROM t");
+    assert!(!rows.contains("111") && !rows.contains("222"), "{rows}");
+}
+
 fn rows_enter_and_leave_a_filter(rig: &Rig) {
     let arguments = ["t", "--where", "t: v LIKE 'v%' -- only these"];
     rig.source.sql(TABLE);

@@ -63,7 +63,7 @@ impl KnownTable {
         for (place, column) in source.columns.iter().enumerate() {
             let known = match has_ids {
                 true => before.iter().find(|known| known.source_id == column.id),
-                false => namesake(&before, &source.columns, place)
+                false => namesake(&before, source, place)
                     .or_else(|| presumed_renamed(&before, &source.columns, place, is_restricted)),
             };
             let known = known.cloned().unwrap_or_else(|| {
@@ -103,18 +103,24 @@ impl KnownColumn {
 }
 
 /// With no ids, the column that had this one's name, unless a hidden one may have taken that name.
-fn namesake<'a>(before: &'a [KnownColumn], now: &[SourceColumn], place: usize) -> Option<&'a KnownColumn> {
-    let name = &now[place].name;
+fn namesake<'a>(before: &'a [KnownColumn], source: &Source, place: usize) -> Option<&'a KnownColumn> {
+    let (now, name) = (&source.columns, &source.columns[place].name);
     let exact = before.iter().position(|known| known.name == *name);
     let old_place =
         exact.or_else(|| before.iter().position(|known| known.name.eq_ignore_ascii_case(name)))?;
     // Columns keep their order, and move up only when earlier ones are dropped.
-    let is_accounted_for =
-        |known: &KnownColumn| now[..place].iter().any(|column| column.name.eq_ignore_ascii_case(&known.name));
-    let mut rivals =
-        before.iter().take(old_place.max(place + 1)).skip(place).filter(|known| known.is_hidden());
+    let is_among = |columns: &[SourceColumn], known: &KnownColumn| {
+        columns.iter().any(|column| column.name.eq_ignore_ascii_case(&known.name))
+    };
+    let earlier = before.iter().take(old_place.max(place + 1)).skip(place);
+    // It may have been dropped itself, and a later one renamed. No key column can be dropped.
+    let may_be_dropped = now.len() < before.len() && !source.key.contains(&place);
+    let later = before[old_place + 1..]
+        .iter()
+        .take_while(|known| may_be_dropped && !is_among(&now[place + 1..], known));
+    let mut rivals = earlier.chain(later).filter(|known| known.is_hidden());
     let known = &before[old_place];
-    (known.is_hidden() || rivals.all(is_accounted_for)).then_some(known)
+    (known.is_hidden() || rivals.all(|rival| is_among(&now[..place], rival))).then_some(known)
 }
 
 /// With no ids, a new name in the place of one that has gone looks like a rename. It may as well be a
