@@ -26,11 +26,16 @@ impl Database {
 
     /// The database `postgres` of this server.
     pub fn on(server: Postgres) -> Database {
-        Database {
+        let database = Database {
             url: server.url("postgres"),
             server: Some(Arc::new(server)),
             folder: TempDir::new().unwrap().into(),
+        };
+        if is_limited() && database.sql("SELECT to_regrole('plain')").is_empty() {
+            // It owns what postgres owns. No role inherits being a superuser.
+            database.sql("CREATE ROLE plain LOGIN REPLICATION CREATEDB CREATEROLE IN ROLE postgres");
         }
+        database
     }
 
     /// An empty file in WAL mode.
@@ -79,7 +84,7 @@ impl Database {
 
     /// A connection of rowtide's own.
     pub fn connect(&self) -> Connection {
-        self.url.parse::<Location>().unwrap().connect().unwrap()
+        self.url_for_rowtide().parse::<Location>().unwrap().connect().unwrap()
     }
 
     /// Runs statements through `psql` or `sqlite3`, and returns rows as `a|b` lines with NULL empty.
@@ -101,7 +106,7 @@ impl Database {
     /// The `rowtide` binary, pointed at this database.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = rowtide();
-        command.env("ROWTIDE_DB", &self.url).args(arguments).current_dir(self.folder());
+        command.env("ROWTIDE_DB", self.url_for_rowtide()).args(arguments).current_dir(self.folder());
         command
     }
 
@@ -135,6 +140,10 @@ impl Database {
         Background::start(&mut self.command(arguments))
     }
 
+    fn url_for_rowtide(&self) -> String {
+        if is_limited() { self.url.replace("//postgres@", "//plain@") } else { self.url.clone() }
+    }
+
     fn client_command(&self) -> Command {
         let mut command =
             if self.server.is_some() { Postgres::program("psql") } else { Command::new("sqlite3") };
@@ -149,6 +158,11 @@ impl Database {
         command.arg(&self.url);
         command
     }
+}
+
+/// With `ROWTIDE_TEST_NO_SUPERUSER` set, rowtide logs in as a plain role. The tests' own clients do not.
+fn is_limited() -> bool {
+    std::env::var_os("ROWTIDE_TEST_NO_SUPERUSER").is_some()
 }
 
 /// An open `psql` or `sqlite3`. Dropping it ends its transaction.

@@ -102,7 +102,9 @@ fn a_standby_serves_reads_and_is_passive_once_promoted() {
 fn a_failover_needs_no_reload_where_the_slot_was_synchronised() {
     let primary = with_history();
     let standby = Database::on(primary.server().base_backup(true));
-    let can_synchronise = primary.version() >= 17;
+    let (can_synchronise, copy) = (primary.version() >= 17, Database::sqlite());
+    let sync = ["sync", "t", "--to", copy.url(), "--once"];
+    primary.rowtide(&sync).ok();
     if can_synchronise {
         primary.sql("SELECT pg_create_physical_replication_slot('standby')");
         standby.sql(
@@ -127,6 +129,10 @@ fn a_failover_needs_no_reload_where_the_slot_was_synchronised() {
         standby.rowtide(&["adopt", "--replaces-original"]).ok();
         standby.assert_gap_then_recovery("promoted");
     }
+    let synced = standby.rowtide(&sync);
+    synced.ok();
+    assert_eq!(synced.stderr.contains("copied"), !can_synchronise, "{}", synced.stderr);
+    assert_eq!(copy.sql("SELECT * FROM t ORDER BY id"), standby.sql("SELECT * FROM t ORDER BY id"));
 }
 
 #[test]
