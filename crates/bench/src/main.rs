@@ -7,6 +7,7 @@ mod linked;
 mod measure;
 mod orders;
 mod queue;
+mod service;
 mod subscription;
 mod sync;
 mod targets;
@@ -24,6 +25,7 @@ const BENCHMARKS: &[&[Benchmark]] = &[
     tracking::BENCHMARKS,
     sync::BENCHMARKS,
     targets::BENCHMARKS,
+    service::BENCHMARKS,
     queue::BENCHMARKS,
     linked::BENCHMARKS,
     tds::BENCHMARKS,
