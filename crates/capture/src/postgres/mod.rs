@@ -28,6 +28,9 @@ use crate::jobs::{self, Turn};
 use crate::source::{Log, Source, SourceColumn};
 use crate::storage::state;
 
+/// Each waits a tenth of a second for a lock.
+const PROBE_TRIES: u32 = 20;
+
 pub(crate) struct Postgres;
 
 impl Source for Postgres {
@@ -116,7 +119,12 @@ impl Source for Postgres {
     fn request_scan(&self, db: &mut Connection) -> Result<Lsn> {
         // The holder's own probe may be a second away.
         let known = state::load(db)?.catalog;
-        probe::run(db, &known)?;
+        // Or it may be under way, and hold the lock that this one needs. Its findings must precede the mark.
+        for _ in 0..PROBE_TRIES {
+            if probe::run(db, &known)?.settled.is_some() {
+                break;
+            }
+        }
         signal_mark(db, false)
     }
 
