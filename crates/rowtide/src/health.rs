@@ -108,6 +108,10 @@ fn of_sync(status: &sync::Status) -> Vec<Finding> {
         let text =
             format!("{behind}; in {} cleanup removes what it has yet to read", describe_span(left as f64));
         let longer = match status.feed {
+            sync::FeedKind::Cdc if status.from.is_some() => {
+                "rowtide --db sqlserver://… job set --retention 30d"
+            }
+            _ if status.from.is_some() => "rowtide --db sqlserver://… track --retention 30d",
             sync::FeedKind::Cdc => "rowtide job set cleanup --consumer-limit 30d",
             sync::FeedKind::Tracking => "rowtide track --consumer-limit 30d",
         };

@@ -48,6 +48,7 @@ pub use rowtide_capture as capture;
 pub use rowtide_db::state::servers;
 pub use rowtide_db::{Connection, Engine, Error, ErrorKind, Location, Remote, Result, Stop, catalog};
 pub use rowtide_model::{Change, Lsn, Operation, TableName, UpdateMask, Value};
+pub use rowtide_sqlserver as sqlserver;
 pub use rowtide_sync as sync;
 pub use rowtide_tracking as tracking;
 pub use rowtide_tsql as tsql;

@@ -2,17 +2,16 @@
 
 use rowtide_db::Backoff;
 
-use crate::sync::{self, Job, Request, Until};
+use crate::sqlserver::Url;
+use crate::sync::{self, Job, Outline, Request, Until};
 use crate::{Error, Location, Result, Stop, jobs, queue};
 
 /// Defines and runs the syncs, with the source's jobs beside them, until all have ended. Returns the
 /// first error; any others are logged.
 pub fn run(source: &Location, requests: &[Request], until: Until, stop: &Stop) -> Result<()> {
     let _jobs = (until == Until::Stopped).then(|| jobs::Background::start(source.clone()));
-    let outcomes = side_by_side(requests, |request| {
-        let outcome = define(source, request, until, stop).and_then(|job| sync::run(&job, until, stop));
-        if requests.len() > 1 { outcome.inspect_err(log) } else { outcome }
-    });
+    let outcomes =
+        run_each(requests, |request| sync::run(&define(source, request, until, stop)?, until, stop));
     if until == Until::CaughtUp
         && outcomes.iter().any(Result::is_ok)
         && let Err(error) = jobs::clean_up_if_due(source, stop)
@@ -20,6 +19,40 @@ pub fn run(source: &Location, requests: &[Request], until: Until, stop: &Stop) -
         tracing::warn!("cleanup is left to the next run: {}", error.cause());
     }
     outcomes.into_iter().collect()
+}
+
+/// The same for syncs from a SQL Server, whose Agent runs its jobs.
+pub fn run_from(server: &Url, requests: &[Request], until: Until, stop: &Stop) -> Result<()> {
+    let outcomes = run_each(requests, |request| {
+        let (home, request) = rehome(server, request)?;
+        sync::run(&define(&home, &request, until, stop)?, until, stop)
+    });
+    outcomes.into_iter().collect()
+}
+
+/// The database that is to keep a sync from a SQL Server, and the request as that takes it.
+pub fn rehome(server: &Url, request: &Request) -> Result<(Location, Request)> {
+    let home = sync::home_of(request.to.as_deref(), request.state.as_deref())?;
+    Ok((home, Request { from: Some(server.clone()), ..request.clone() }))
+}
+
+/// Checks a request against its source and target, and changes neither.
+pub fn preview(home: &Location, request: &Request) -> Result<Outline> {
+    let stand_in = tempfile::NamedTempFile::new()?;
+    let mut db = match home {
+        Location::Sqlite(path) if request.from.is_some() && !path.exists() => {
+            Location::Sqlite(stand_in.path().into()).connect()?
+        }
+        home => home.connect()?,
+    };
+    sync::preview(&mut db, request)
+}
+
+fn run_each(requests: &[Request], run: impl Fn(&Request) -> Result<()> + Sync) -> Vec<Result<()>> {
+    side_by_side(
+        requests,
+        |request| if requests.len() > 1 { run(request).inspect_err(log) } else { run(request) },
+    )
 }
 
 /// One sync of a service, which runs the source's jobs itself. If an error stops the sync, it starts
@@ -53,6 +86,9 @@ fn side_by_side<T: Send>(requests: &[Request], work: impl Fn(&Request) -> T + Sy
 
 /// A sync that is to keep running waits for a source that is down at its start, too.
 fn define(source: &Location, request: &Request, until: Until, stop: &Stop) -> Result<Job> {
+    if request.from.is_some() {
+        sync::target::create_if_missing(source)?;
+    }
     let mut backoff = Backoff::default();
     loop {
         let checked =

@@ -22,15 +22,17 @@ mod run;
 pub mod shape;
 mod status;
 pub mod target;
+mod upstream;
 mod verify;
 
 pub use definition::{
-    FeedKind, Mask, Mode, OnGap, OnReject, Outline, Request, TableOutline, define, preview,
+    FeedKind, Mask, Mode, Names, OnGap, OnReject, Outline, Request, TableOutline, define, preview,
 };
 pub use finish::{Finished, finish};
 pub use mask::MaskKey;
 pub use registry::{adopt, pause, reload, remove, resume, uninstall};
 pub use run::{Job, Until, run};
 pub use status::{Phase, State, Status, TableProgress, list};
-pub use target::database::compare::Flaw;
+pub use target::readback::Flaw;
+pub use upstream::home_of;
 pub use verify::{Difference, Verdict, Verification, repair, verify};

@@ -1,9 +1,9 @@
 //! The syncs of a source database: their definitions, and what each last reported.
 
 use jiff::Timestamp;
-use rowtide_db::catalog::Pattern;
 use rowtide_db::state::{Format, Readers, consumers, require_administrator, share_table};
 use rowtide_db::{Connection, Error, Result, params};
+use rowtide_sqlserver::Url;
 
 use crate::definition::Definition;
 use crate::status::Progress;
@@ -35,6 +35,14 @@ pub(crate) struct Stored {
 }
 
 impl Stored {
+    /// Whether it reads this SQL Server, or with `None` its home.
+    pub fn reads(&self, server: Option<&Url>) -> bool {
+        match (self.definition.server(), server) {
+            (Ok(Some(own)), Some(server)) => own.is_same(server),
+            (own, server) => matches!(own, Ok(None)) && server.is_none(),
+        }
+    }
+
     pub fn goes_to(&self, address: &Address) -> bool {
         self.definition.url.parse().is_ok_and(|own| address.is_same(&own))
     }
@@ -122,7 +130,8 @@ pub(crate) fn report(db: &mut Connection, name: &str, progress: &Progress) -> Re
     let now = db.now()?;
     db.transaction(|db| {
         let update = "UPDATE rowtide.syncs SET progress = $2, error = NULL, reported_at = $3 WHERE name = $1";
-        if db.execute(update, params![name, json::write(progress), now])? == 0 {
+        if db.execute(update, params![name, json::write(progress), now])? == 0 || progress.elsewhere.is_some()
+        {
             return Ok(());
         }
         consumers::forget(db, name)?;
@@ -173,10 +182,8 @@ pub fn remove(db: &mut Connection, name: &str, tables: &[String]) -> Result<()> 
             for key in choose(db, definition, tables)? {
                 let Some(table) = definition.tables.remove(&key) else { continue };
                 dead_letters::forget(db, &name, Some(&key))?;
-                definition
-                    .patterns
-                    .iter_mut()
-                    .for_each(|pattern| pattern.leave_out(db.engine(), &table.name));
+                let engine = definition.naming().engine(db);
+                definition.patterns.iter_mut().for_each(|pattern| pattern.leave_out(engine, &table.name));
             }
             Ok(())
         };
@@ -195,7 +202,7 @@ pub fn remove(db: &mut Connection, name: &str, tables: &[String]) -> Result<()> 
 pub(crate) fn choose(db: &mut Connection, definition: &Definition, texts: &[String]) -> Result<Vec<String>> {
     let mut chosen = Vec::new();
     for text in texts {
-        let pattern = Pattern::parse(db, text)?;
+        let pattern = definition.naming().pattern(db, text)?;
         let before = chosen.len();
         chosen.extend(
             definition

@@ -6,9 +6,12 @@ use rowtide_db::{Connection, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::definition::{FeedKind, Mode};
-use crate::feed::{self, Position};
+use crate::feed::{self, Backlog, Position};
 use crate::registry::{self, Stored};
 use crate::run::lease_name;
+
+/// What a sync has said of a source elsewhere counts for this long.
+const REPORT_LASTS: jiff::SignedDuration = jiff::SignedDuration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -52,6 +55,8 @@ pub(crate) struct Progress {
     /// That of the definition which it was following.
     pub revision: i64,
     pub tables: Vec<TableProgress>,
+    /// Set if the source is not the sync's home.
+    pub elsewhere: Option<Backlog>,
 }
 
 impl Progress {
@@ -67,6 +72,8 @@ impl Progress {
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
     pub name: String,
+    /// The SQL Server that it reads, if it does not read the database that keeps it.
+    pub from: Option<String>,
     /// With no password.
     pub target: String,
     pub mode: Mode,
@@ -92,11 +99,16 @@ pub fn list(db: &mut Connection) -> Result<Vec<Status>> {
 }
 
 fn status(db: &mut Connection, sync: Stored) -> Result<Status> {
-    let Stored { name, definition, progress: Progress { tables, .. }, .. } = sync;
+    let Stored { name, definition, progress: Progress { tables, elsewhere, .. }, .. } = sync;
     let position = tables.iter().filter_map(|table| table.position).min();
-    let backlog = position.map(|position| feed::open(definition.feed).backlog(db, position)).transpose()?;
-    let (backlog, now) = (backlog.unwrap_or_default(), db.now()?);
-    let state = match Lease::is_held(db, &lease_name(&name))? {
+    let (now, is_held) = (db.now()?, Lease::is_held(db, &lease_name(&name))?);
+    let is_reported = is_held && sync.reported_at.is_some_and(|time| now.duration_since(time) < REPORT_LASTS);
+    let (backlog, is_known) = match (elsewhere, position) {
+        (Some(backlog), _) => (Backlog { stall: backlog.stall.filter(|_| is_held), ..backlog }, is_reported),
+        (None, Some(position)) => (feed::open(definition.feed).backlog(db, position)?, true),
+        (None, None) => (Backlog::default(), false),
+    };
+    let state = match is_held {
         _ if sync.is_paused => State::Paused,
         _ if sync.error.is_some() => State::Failing,
         true if backlog.stall.is_some() => State::Stalled,
@@ -116,12 +128,13 @@ fn status(db: &mut Connection, sync: Stored) -> Result<Status> {
     });
     Ok(Status {
         name,
+        from: definition.from,
         target: definition.url,
         mode: definition.mode,
         feed: definition.feed,
         state,
         position,
-        lag_seconds: (position.is_some() && stall.is_none()).then_some(lag),
+        lag_seconds: (is_known && position.is_some() && stall.is_none()).then_some(lag),
         seconds_left: backlog.expires.map(|time| time.duration_since(now).as_secs().max(0)),
         reported_at: sync.reported_at,
         problems: sync.error.into_iter().chain(stall).chain(missing).chain(letters).collect(),

@@ -6,24 +6,26 @@
 
 use std::time::Duration;
 
-use rowtide_db::catalog::{self, Selection};
-use rowtide_db::state::{Lease, binding};
-use rowtide_db::{Connection, Error, ErrorKind, Result, Stop, Value};
+use rowtide_db::state::Lease;
+use rowtide_db::{Connection, Engine, Error, ErrorKind, Result, Stop, Value};
 use rowtide_model::TableName;
+use rowtide_sqlserver::Url;
 
 use crate::definition::{Definition, FeedKind, KnownTable, Mode};
 use crate::extract::{Chunker, Extraction};
-use crate::feed::{self, Position, Source};
+use crate::feed::{Position, Source};
 use crate::mask::MaskKey;
 use crate::registry::{self, Stored};
 use crate::run::{self, Job, Until, lease_name, state};
-use crate::target::database::Database;
-use crate::target::database::compare::{Comparison, Flaw};
+use crate::target::readback::{Flaw, Readback};
 use crate::target::{Address, Nature, checkpoints};
+use crate::upstream::{Naming, Upstream, with_upstream};
 
 /// What to compare. A table that a sync fills in this target is compared as that sync would write it.
 #[derive(Clone)]
 pub struct Verification {
+    /// The SQL Server to read, in place of the database that keeps the syncs.
+    pub from: Option<Url>,
     /// Tables and patterns. With none, all that the syncs have.
     pub tables: Vec<String>,
     pub exclude: Vec<String>,
@@ -58,14 +60,25 @@ pub fn verify(
     stop: &Stop,
     mut visit: impl FnMut(Difference) -> Result<()>,
 ) -> Result<Vec<Verdict>> {
-    let location = verification.target.location().ok_or_else(|| {
-        Error::invalid(format!("{} cannot be read back", verification.target)).fix("verify a database")
-    })?;
-    let mut verifier = Verifier { verification, target: Database::open(location)?, stop, visit: &mut visit };
-    let mut syncs = registry::all(db)?;
+    with_upstream!(db, &verification.from, &verification.target, |db| verify_all(
+        db,
+        verification,
+        stop,
+        &mut visit
+    ))
+}
+
+fn verify_all(
+    db: &mut impl Upstream,
+    verification: &Verification,
+    stop: &Stop,
+    visit: &mut dyn FnMut(Difference) -> Result<()>,
+) -> Result<Vec<Verdict>> {
+    let mut verifier = Verifier { verification, target: verification.target.readback()?, stop, visit };
+    let mut syncs = registry::all(db.home())?;
     syncs.retain(|sync| match &verification.sync {
         Some(name) => sync.name.eq_ignore_ascii_case(name),
-        None => sync.goes_to(&verification.target),
+        None => sync.goes_to(&verification.target) && sync.reads(verification.from.as_ref()),
     });
     let (tables, mut verdicts) = (choose_tables(db, verification, &syncs)?, Vec::new());
     for sync in &syncs {
@@ -96,12 +109,14 @@ pub fn repair(
             Error::invalid(format!("no sync fills {} in this target, so none can repair it", verdict.table))
                 .fix("run `rowtide sync TABLE --to URL --reload`")
         })?;
-        syncs.entry(sync).or_default().push(db.engine().table(&verdict.table));
+        let engine = if verification.from.is_some() { Engine::Postgres } else { db.engine() };
+        syncs.entry(sync).or_default().push(engine.table(&verdict.table));
     }
     for (sync, tables) in syncs {
         registry::reload(db, sync, &tables)?;
         let job = Job {
             mask_key: verification.mask_key.clone(),
+            server: verification.from.clone(),
             ..Job::stored(db, sync, Some(verification.target.clone()))?
         };
         run::run(&job, Until::CaughtUp, stop)?;
@@ -109,8 +124,8 @@ pub fn repair(
     Ok(())
 }
 
-fn choose_tables(
-    db: &mut Connection,
+fn choose_tables<U: Upstream>(
+    db: &mut U,
     verification: &Verification,
     syncs: &[Stored],
 ) -> Result<Vec<TableName>> {
@@ -118,12 +133,12 @@ fn choose_tables(
         syncs.iter().flat_map(|sync| sync.definition.tables.values()).map(|it| it.name.clone()).collect();
     let mut tables = if verification.tables.is_empty() { synced.clone() } else { Vec::new() };
     for text in &verification.tables {
-        let selection = Selection::parse(db, text, &verification.exclude)?;
+        let selection = Naming::of::<U>().selection(db.home(), text, &verification.exclude)?;
         if !selection.pattern.has_wildcards() {
-            tables.push(catalog::find(db, text)?.name);
+            tables.push(db.find(text)?);
             continue;
         }
-        let matches = catalog::list(db)?.into_iter().filter(|(name, kind)| selection.takes(name, *kind));
+        let matches = db.list()?.into_iter().filter(|(name, kind)| selection.takes(name, *kind));
         tables.extend(matches.map(|(name, _)| name).filter(|name| syncs.is_empty() || synced.contains(name)));
     }
     tables.sort();
@@ -136,23 +151,28 @@ fn choose_tables(
 
 struct Verifier<'a> {
     verification: &'a Verification,
-    target: Database,
+    target: Box<dyn Readback>,
     stop: &'a Stop,
     visit: &'a mut dyn FnMut(Difference) -> Result<()>,
 }
 
 impl Verifier<'_> {
-    fn synced(&mut self, db: &mut Connection, sync: &Stored, tables: &[&TableName]) -> Result<Vec<Verdict>> {
+    fn synced<U: Upstream>(
+        &mut self,
+        db: &mut U,
+        sync: &Stored,
+        tables: &[&TableName],
+    ) -> Result<Vec<Verdict>> {
         let is_running = self.await_sync(db, sync)?;
-        let (source_id, checkpoint) =
-            checkpoints::peek(self.target.connection(), &sync.name)?.unwrap_or_default();
-        if !source_id.is_empty() && source_id != binding::database_id(db)? {
+        let (source_id, checkpoint) = self.target.peek(&sync.name)?.unwrap_or_default();
+        if !source_id.is_empty() && source_id != db.id()? {
             return Err(checkpoints::other_source(&sync.name));
         }
-        let (states, mut definition) = (state::read(&checkpoint)?, registry::get(db, &sync.name)?.definition);
+        let (states, mut definition) =
+            (state::read(&checkpoint)?, registry::get(db.home(), &sync.name)?.definition);
         let held =
             |name: &TableName| Some((states.get(&name.to_string())?.seen.source_id, checkpoint.position?));
-        let sources = feed::open(definition.feed).sources(db, &|name| tables.contains(&name), &held)?;
+        let sources = U::feed(definition.feed).sources(db, &|name| tables.contains(&name), &held)?;
         definition.follow(&sources);
         let since = checkpoint.position.filter(|_| is_running);
         let mut compare = |source| {
@@ -162,10 +182,10 @@ impl Verifier<'_> {
     }
 
     /// Lets a running sync catch up, so that few rows are in flight. Returns whether one is running.
-    fn await_sync(&self, db: &mut Connection, sync: &Stored) -> Result<bool> {
+    fn await_sync(&self, db: &mut impl Upstream, sync: &Stored) -> Result<bool> {
         let goal = run::present(db, sync.definition.feed, self.stop)?;
-        while Lease::is_held(db, &lease_name(&sync.name))? && !self.stop.is_requested() {
-            let now = registry::get(db, &sync.name)?;
+        while Lease::is_held(db.home(), &lease_name(&sync.name))? && !self.stop.is_requested() {
+            let now = registry::get(db.home(), &sync.name)?;
             if now.progress.has_reached(goal, sync.revision) {
                 return Ok(true);
             }
@@ -174,25 +194,25 @@ impl Verifier<'_> {
         Ok(false)
     }
 
-    fn unsynced(&mut self, db: &mut Connection, name: &TableName) -> Result<Verdict> {
-        let table = catalog::describe(db, name)?
+    fn unsynced(&mut self, db: &mut impl Upstream, name: &TableName) -> Result<Verdict> {
+        let source = db
+            .unfed(name, FeedKind::Tracking)?
             .ok_or_else(|| Error::invalid(format!("there is no table {name}")))?;
-        let source = Source::unfed(&table, FeedKind::Tracking);
         let mut definition = Definition::new("", Mode::Mirror, FeedKind::Tracking);
         definition.tables.insert(name.to_string(), KnownTable::new(&source));
         self.compare(db, &definition, source, None)
     }
 
-    fn compare(
+    fn compare<U: Upstream>(
         &mut self,
-        db: &mut Connection,
+        db: &mut U,
         definition: &Definition,
         source: Source,
         since: Option<Position>,
     ) -> Result<Verdict> {
         let mut extraction = Extraction::new(db, definition, source, Nature::Tables)?;
         let shape = extraction.shape.clone();
-        let mut comparison = Comparison::begin(self.target.connection(), &shape)?;
+        let mut comparison = self.target.compare(&shape)?;
         extraction.prepare(comparison.encoding(), self.verification.mask_key.as_ref())?;
         let mut verdict =
             Verdict { table: shape.source.clone(), sync: None, rows: 0, differing: 0, in_flight: 0 };
@@ -209,7 +229,7 @@ impl Verifier<'_> {
         }
         comparison.end_ranges()?;
         if let Some(since) = since {
-            let mut feed = feed::open(definition.feed);
+            let mut feed = U::feed(definition.feed);
             feed.present(db, self.stop)?;
             let keys = db.snapshot(|db| {
                 let head = feed.pin(db, &[&extraction.source])?;
@@ -217,7 +237,7 @@ impl Verifier<'_> {
             })?;
             verdict.in_flight = comparison.excuse(&keys)?;
         }
-        comparison.flaws(|key, flaw| {
+        comparison.flaws(&mut |key, flaw| {
             verdict.differing += 1;
             let key = shape.key_fields().map(|field| field.name.clone()).zip(key).collect();
             (self.visit)(Difference { table: shape.source.clone(), key, flaw })

@@ -72,6 +72,27 @@ pub fn capture_once(db: &mut Connection, stop: &Stop) -> Result<Option<Totals>> 
     }
 }
 
+/// The present moment, if a running job that follows the log captures all before it within half a second.
+/// No transaction can see that happen.
+pub fn confirm_current(db: &mut Connection) -> Result<Option<jiff::Timestamp>> {
+    let is_followed = !db.is_in_transaction()
+        && storage::is_installed(db)?
+        && may_administer(db)?
+        && settings::load(db, JobKind::Capture)?.follows_log()
+        && Lease::is_held(db, LEASE)?;
+    if !is_followed {
+        return Ok(None);
+    }
+    let (now, goal) = (db.now()?, log_end(db)?);
+    for _ in 0..100 {
+        if has_scanned(db, goal)? {
+            return Ok(Some(now));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(None)
+}
+
 /// Marks the log's present end, for [`has_scanned`].
 pub fn log_end(db: &mut Connection) -> Result<Lsn> {
     source::of(db).request_scan(db)

@@ -10,7 +10,7 @@ mod settings;
 mod statistics;
 mod turn;
 
-pub use capture::{CatchUp, capture_once, catch_up, has_scanned, log_end, scan};
+pub use capture::{CatchUp, capture_once, catch_up, confirm_current, has_scanned, log_end, scan};
 pub use cleanup::{Cleaned, clean_up, clean_up_instance};
 pub use service::{Background, clean_up_if_due, run};
 pub use settings::{

@@ -111,7 +111,8 @@ fn digits(kind: ColumnType) -> Option<(i64, i64)> {
     }
 }
 
-fn second_digits(time_type: &str) -> u32 {
+/// Those of a PostgreSQL time type.
+pub fn second_digits(time_type: &str) -> u32 {
     time_type.split_once('(').and_then(|(_, rest)| rest.chars().next()?.to_digit(10)).unwrap_or(6)
 }
 

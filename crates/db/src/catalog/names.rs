@@ -24,10 +24,20 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn parse(db: &mut Connection, text: &str) -> Result<Pattern> {
-        let engine = db.engine();
+        match db.engine() {
+            Engine::Postgres => Pattern::read(Engine::Postgres, db.postgres().search_path(), text),
+            Engine::Sqlite => Pattern::case_blind("main", text),
+        }
+    }
+
+    /// By the rules of SQLite and T-SQL.
+    pub fn case_blind(default_schema: &str, text: &str) -> Result<Pattern> {
+        Pattern::read(Engine::Sqlite, &[default_schema.into()], text)
+    }
+
+    fn read(engine: Engine, search_path: &[String], text: &str) -> Result<Pattern> {
         let (schemas, table) = match &split(engine, text, '.')?[..] {
-            [table] if engine == Engine::Postgres => (db.postgres().search_path().to_vec(), table.clone()),
-            [table] => (vec!["main".into()], table.clone()),
+            [table] => (search_path.to_vec(), table.clone()),
             [schema, table] => (vec![schema.clone()], table.clone()),
             _ => {
                 return Err(

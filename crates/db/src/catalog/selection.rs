@@ -16,8 +16,16 @@ pub struct Selection {
 
 impl Selection {
     pub fn parse(db: &mut Connection, text: &str, exclude: &[String]) -> Result<Selection> {
-        let excluded = exclude.iter().map(|text| Pattern::parse(db, text)).collect::<Result<_>>()?;
-        Ok(Selection { text: text.into(), pattern: Pattern::parse(db, text)?, excluded })
+        Selection::parse_with(text, exclude, |text| Pattern::parse(db, text))
+    }
+
+    pub fn parse_with(
+        text: &str,
+        exclude: &[String],
+        mut parse: impl FnMut(&str) -> Result<Pattern>,
+    ) -> Result<Selection> {
+        let excluded = exclude.iter().map(|text| parse(text)).collect::<Result<_>>()?;
+        Ok(Selection { text: text.into(), pattern: parse(text)?, excluded })
     }
 
     pub fn takes(&self, name: &TableName, kind: TableKind) -> bool {

@@ -27,8 +27,10 @@ use crate::{Error, ErrorKind, Result};
 /// The driver's own client.
 pub type Driver = tiberius::Client<AllowStdIo<Transport>>;
 
-const LOGIN_FAILED: u32 = 18456;
-const DEADLOCK_VICTIM: u32 = 1205;
+/// A failed login, and a right that is lacking on an object, a column, the server or for CDC.
+const DENIED: [i32; 9] = [18456, 229, 230, 262, 297, 300, 15247, 22902, 22904];
+/// A deadlock, a lock's timeout, a snapshot that DDL or a setting has ended, and Azure's passing faults.
+const BUSY: [i32; 9] = [1205, 1222, 3952, 3960, 3961, 40197, 40501, 40613, 49918];
 
 /// One session.
 pub struct Client {
@@ -160,9 +162,9 @@ pub fn server_error(error: &DriverError) -> Option<SqlError> {
 
 impl From<SqlError> for Error {
     fn from(error: SqlError) -> Error {
-        let kind = match error.number as u32 {
-            LOGIN_FAILED => ErrorKind::Denied,
-            DEADLOCK_VICTIM => ErrorKind::Busy,
+        let kind = match error.number {
+            number if DENIED.contains(&number) => ErrorKind::Denied,
+            number if BUSY.contains(&number) => ErrorKind::Busy,
             _ => ErrorKind::Failed,
         };
         Error::new(kind, format!("{} (error {})", error.message, error.number))

@@ -85,6 +85,11 @@ impl Settings {
         Ok(())
     }
 
+    /// With this password, unless it has one.
+    pub fn or_password(self, password: Option<String>) -> Settings {
+        Settings { password: self.password.or(password), ..self }
+    }
+
     pub fn database(&self) -> Option<&str> {
         self.database.as_deref()
     }

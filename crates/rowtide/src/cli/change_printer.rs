@@ -3,29 +3,98 @@
 use std::collections::HashMap;
 use std::io::Write;
 
-use rowtide::capture::read::{self, Selected};
-use rowtide::capture::{CapturedColumn, Instance};
-use rowtide::{Change, Connection, Error, Location, Lsn, Operation, Result, Value};
+use jiff::Timestamp;
+use rowtide::sqlserver::cdc;
+use rowtide::{Change, Error, Location, Lsn, Operation, Result, TableName, Value, capture};
 
 use super::output::{JsonLines, RowFormat, local_time, printable, write_csv};
 
 /// People get the start of a longer value.
 const LONGEST_SHOWN: usize = 60;
 
+/// Looks times up on a connection of its own, since the reader's is in use.
+pub type CommitTimes = Box<dyn FnMut(Lsn) -> Result<Option<Timestamp>>>;
+
+/// A capture instance of ours, or of a SQL Server.
+pub trait Instance {
+    fn id(&self) -> i32;
+
+    fn table(&self) -> &TableName;
+
+    /// The name of each of a change's values, and its bit in an update mask.
+    fn columns(&self) -> impl Iterator<Item = (&str, i32)>;
+
+    /// Places among the columns.
+    fn key(&self) -> Vec<usize>;
+}
+
+impl Instance for capture::Instance {
+    fn id(&self) -> i32 {
+        self.id
+    }
+
+    fn table(&self) -> &TableName {
+        &self.source
+    }
+
+    fn columns(&self) -> impl Iterator<Item = (&str, i32)> {
+        self.columns.iter().map(|column| (&*column.name, column.ordinal))
+    }
+
+    fn key(&self) -> Vec<usize> {
+        capture::Instance::key(self).iter().map(|column| column.ordinal as usize - 1).collect()
+    }
+}
+
+impl Instance for cdc::Instance {
+    fn id(&self) -> i32 {
+        self.id
+    }
+
+    fn table(&self) -> &TableName {
+        &self.table
+    }
+
+    fn columns(&self) -> impl Iterator<Item = (&str, i32)> {
+        self.columns.iter().map(|captured| (&*captured.column.name, captured.ordinal))
+    }
+
+    fn key(&self) -> Vec<usize> {
+        self.key.clone()
+    }
+}
+
 pub struct ChangePrinter<W> {
     out: W,
     format: RowFormat,
     /// Whether JSON says which table a change is of.
     names_tables: bool,
-    keys: HashMap<i32, (Vec<CapturedColumn>, JsonLines)>,
+    keys: HashMap<i32, (Vec<String>, JsonLines)>,
     csv_header: Option<Vec<Value>>,
     before_update: Option<Change>,
     commit_times: CommitTimes,
+    last_commit: (Lsn, String),
 }
 
 impl<W: Write> ChangePrinter<W> {
     pub fn new(out: W, format: RowFormat, location: Location, names_tables: bool) -> ChangePrinter<W> {
-        let commit_times = CommitTimes { location, db: None, last: (Lsn::ZERO, String::new()) };
+        let mut own = None;
+        let commit_times = move |lsn| {
+            let db = match &mut own {
+                Some(db) => db,
+                None => own.insert(location.connect()?),
+            };
+            capture::read::map_lsn_to_time(db, lsn)
+        };
+        ChangePrinter::with_times(out, format, Box::new(commit_times), names_tables)
+    }
+
+    pub fn with_times(
+        out: W,
+        format: RowFormat,
+        commit_times: CommitTimes,
+        names_tables: bool,
+    ) -> ChangePrinter<W> {
         ChangePrinter {
             out,
             format,
@@ -34,13 +103,13 @@ impl<W: Write> ChangePrinter<W> {
             csv_header: None,
             before_update: None,
             commit_times,
+            last_commit: (Lsn::ZERO, String::new()),
         }
     }
 
     /// Writes the CSV header, which must fit every row.
-    pub fn begin(&mut self, selected: &Selected, is_net: bool) -> Result<()> {
-        let instances = selected.selections.iter().map(|selection| &selection.instance).chain(&selected.idle);
-        match instances.collect::<Vec<_>>()[..] {
+    pub fn begin(&mut self, instances: &[&impl Instance], is_net: bool) -> Result<()> {
+        match *instances {
             _ if !matches!(self.format, RowFormat::Csv | RowFormat::CsvRaw) => Ok(()),
             [] => Ok(()),
             [only] => self.check_header(only, !is_net),
@@ -49,7 +118,7 @@ impl<W: Write> ChangePrinter<W> {
         }
     }
 
-    pub fn print(&mut self, instance: &Instance, change: Change) -> Result<()> {
+    pub fn print(&mut self, instance: &impl Instance, change: Change) -> Result<()> {
         if self.format == RowFormat::Table {
             return self.print_sentence(instance, change);
         }
@@ -64,51 +133,50 @@ impl<W: Write> ChangePrinter<W> {
         if self.format != RowFormat::Jsonl {
             return Ok(write_csv(&mut self.out, row, self.format)?);
         }
-        let table = self.names_tables.then(|| Value::from(instance.source.to_string()));
-        if self.keys.get(&instance.id).is_none_or(|(columns, _)| *columns != instance.columns) {
-            let names =
-                table.iter().map(|_| "__$table").chain(column_names(instance, change.seqval.is_some()));
-            self.keys.insert(instance.id, (instance.columns.clone(), JsonLines::new(names)));
+        let table = self.names_tables.then(|| Value::from(instance.table().to_string()));
+        let names = || instance.columns().map(|(name, _)| name);
+        if self.keys.get(&instance.id()).is_none_or(|(known, _)| !names().eq(known)) {
+            let all = table.iter().map(|_| "__$table").chain(column_names(instance, change.seqval.is_some()));
+            self.keys.insert(instance.id(), (names().map(Into::into).collect(), JsonLines::new(all)));
         }
-        Ok(self.keys[&instance.id].1.write(&mut self.out, table.iter().chain(row))?)
+        Ok(self.keys[&instance.id()].1.write(&mut self.out, table.iter().chain(row))?)
     }
 
     pub fn flush(&mut self) -> Result<()> {
         Ok(self.out.flush()?)
     }
 
-    fn check_header(&mut self, instance: &Instance, has_seqval: bool) -> Result<()> {
+    fn check_header(&mut self, instance: &impl Instance, has_seqval: bool) -> Result<()> {
         let header: Vec<_> = column_names(instance, has_seqval).map(Value::from).collect();
         match &self.csv_header {
             None => Ok(write_csv(&mut self.out, &*self.csv_header.insert(header), self.format)?),
             Some(written) if *written == header => Ok(()),
             Some(_) => Err(Error::invalid(format!(
                 "the columns of {} have changed since the CSV header",
-                instance.source
+                instance.table()
             ))
             .fix("start again with --from, or use --format jsonl")),
         }
     }
 
-    fn print_sentence(&mut self, instance: &Instance, change: Change) -> Result<()> {
+    fn print_sentence(&mut self, instance: &impl Instance, change: Change) -> Result<()> {
         if change.operation == Operation::BeforeUpdate {
             self.before_update = Some(change);
             return Ok(());
         }
-        let value = |change: &Change, column: &CapturedColumn| {
-            change.values.get(column.ordinal as usize - 1).map_or(String::new(), shorten)
+        let (before, key) = (self.before_update.take(), instance.key());
+        let value = |change: &Change, place: usize| change.values.get(place).map_or(String::new(), shorten);
+        let is_shown = |&(place, (_, ordinal)): &(usize, (&str, i32))| match (&change.mask, change.operation)
+        {
+            _ if key.contains(&place) => false,
+            (Some(mask), Operation::AfterUpdate) => mask.is_set(ordinal as usize),
+            _ => !change.values[place].is_null(),
         };
-        let before = self.before_update.take();
-        let is_shown = |column: &&CapturedColumn| match (&change.mask, change.operation) {
-            (Some(mask), Operation::AfterUpdate) => {
-                mask.is_set(column.ordinal as usize) && column.key_ordinal.is_none()
-            }
-            _ => column.key_ordinal.is_none() && !change.values[column.ordinal as usize - 1].is_null(),
-        };
-        let details = instance.columns.iter().filter(is_shown).map(|column| match &before {
-            Some(before) => format!("{} {} → {}", column.name, value(before, column), value(&change, column)),
-            None => format!("{} {}", column.name, value(&change, column)),
-        });
+        let details =
+            instance.columns().enumerate().filter(is_shown).map(|(place, (name, _))| match &before {
+                Some(before) => format!("{name} {} → {}", value(before, place), value(&change, place)),
+                None => format!("{name} {}", value(&change, place)),
+            });
         let details = details.collect::<Vec<_>>().join(", ");
         let what = match change.operation {
             _ if before.is_some() => details,
@@ -117,24 +185,27 @@ impl<W: Write> ChangePrinter<W> {
             Operation::Merge => format!("merged ({details})"),
             _ => format!("updated ({details})"),
         };
-        let source = &instance.source;
-        let table = if ["public", "main"].contains(&&*source.schema) {
+        let source = instance.table();
+        let table = if ["public", "main", "dbo"].contains(&&*source.schema) {
             source.table.clone()
         } else {
             source.to_string()
         };
-        let key: String =
-            instance.key().iter().map(|column| format!(" {}", value(&change, column))).collect();
+        let key: String = key.iter().map(|&place| format!(" {}", value(&change, place))).collect();
         let sentence = printable(format!("{table}{key}: {}", what.trim_end_matches(" ()")));
-        Ok(writeln!(self.out, "{}  {sentence}", self.commit_times.of(change.lsn)?)?)
+        if self.last_commit.0 != change.lsn {
+            self.last_commit =
+                (change.lsn, (self.commit_times)(change.lsn)?.map_or(String::new(), local_time));
+        }
+        Ok(writeln!(self.out, "{}  {sentence}", self.last_commit.1)?)
     }
 }
 
-fn column_names(instance: &Instance, has_seqval: bool) -> impl Iterator<Item = &str> {
+fn column_names(instance: &impl Instance, has_seqval: bool) -> impl Iterator<Item = &str> {
     let own = ["__$start_lsn", "__$seqval", "__$operation", "__$update_mask"];
     own.into_iter()
         .filter(move |name| has_seqval || *name != "__$seqval")
-        .chain(instance.columns.iter().map(|column| column.name.as_str()))
+        .chain(instance.columns().map(|(name, _)| name))
 }
 
 fn shorten(value: &Value) -> String {
@@ -143,25 +214,5 @@ fn shorten(value: &Value) -> String {
         Some((end, _)) => format!("{}…", &text[..end]),
         None if text.is_empty() || text == "NULL" && !value.is_null() => format!("'{text}'"),
         None => text,
-    }
-}
-
-/// Looks times up on a connection of its own, since the reader's is in use.
-struct CommitTimes {
-    location: Location,
-    db: Option<Connection>,
-    last: (Lsn, String),
-}
-
-impl CommitTimes {
-    fn of(&mut self, lsn: Lsn) -> Result<&str> {
-        if self.last.0 != lsn {
-            let db = match &mut self.db {
-                Some(db) => db,
-                None => self.db.insert(self.location.connect()?),
-            };
-            self.last = (lsn, read::map_lsn_to_time(db, lsn)?.map_or(String::new(), local_time));
-        }
-        Ok(&self.last.1)
     }
 }

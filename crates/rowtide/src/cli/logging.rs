@@ -4,7 +4,10 @@ use std::fmt::Debug;
 
 use tracing::field::Field;
 use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use super::output::printable;
 
@@ -17,9 +20,13 @@ pub enum LogFormat {
 
 pub fn start(format: LogFormat) {
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    // The TDS driver logs errors that it also returns, and cannot know that its transport encrypts.
+    let filter = Targets::new().with_default(LevelFilter::INFO).with_target("tiberius", LevelFilter::OFF);
     match format {
-        LogFormat::Text => log.fmt_fields(debug_fn(field_as_text).delimited(" ")).init(),
-        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Text => {
+            log.fmt_fields(debug_fn(field_as_text).delimited(" ")).finish().with(filter).init()
+        }
+        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).finish().with(filter).init(),
     }
 }
 

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use rowtide::sqlserver::{Server, Url};
 use rowtide::{Connection, Error, ErrorKind, Location, Result, Stop, tsql};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -48,7 +49,7 @@ impl Arguments {
 #[derive(clap::Args)]
 pub struct Context {
     // Kept as text, since clap would repeat a bad URL with its password.
-    /// The database: a postgres:// URL, a SQLite file, or the embedded server's folder
+    /// The database: a postgres:// or sqlserver:// URL, a SQLite file, or the embedded server's folder
     #[arg(long, global = true, env = "ROWTIDE_DB", hide_env_values = true, value_name = "URL|FILE")]
     db: Option<String>,
 }
@@ -61,7 +62,28 @@ impl Context {
     /// The database of the command line, or else that of a configuration file.
     pub fn location_or(&self, configured: Option<&str>) -> Result<Location> {
         let missing = || Error::invalid("no database was given").fix("add --db URL|FILE, or set ROWTIDE_DB");
+        if self.sql_server_or(configured)?.is_some() {
+            return Err(Error::invalid("this command does not work on a SQL Server")
+                .fix("use enable, disable, track, untrack, changes, job, status, sync or verify there"));
+        }
         self.db.as_deref().or(configured).ok_or_else(missing)?.parse()
+    }
+
+    /// The database, if it is in a SQL Server.
+    pub fn sql_server_or(&self, configured: Option<&str>) -> Result<Option<Url>> {
+        self.db.as_deref().or(configured).map_or(Ok(None), Url::detect)
+    }
+
+    pub fn connect_to_sql_server(&self) -> Result<Option<Server>> {
+        self.sql_server_or(None)?.as_ref().map(Server::connect).transpose()
+    }
+
+    /// The database that keeps the syncs, and the SQL Server that they read if that is what was given.
+    pub fn sync_home(&self, to: Option<&str>, state: Option<&str>) -> Result<(Connection, Option<Url>)> {
+        match self.sql_server_or(None)? {
+            Some(url) => Ok((rowtide::sync::home_of(to, state)?.connect()?, Some(url))),
+            None => Ok((self.connect()?, None)),
+        }
     }
 
     /// The database that holds the queue and the linked servers.

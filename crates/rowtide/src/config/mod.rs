@@ -12,6 +12,7 @@ use serde::Deserialize;
 use self::file::File;
 pub use self::listeners::{Http, RequireTls, Tds};
 use crate::queue::{self, Program};
+use crate::sqlserver::Url;
 use crate::sync::Request;
 use crate::sync::target::Address;
 use crate::time::parse_span;
@@ -145,7 +146,9 @@ impl Database {
             })
         };
         let is_database = |text: &str| text.parse::<Location>().map(drop);
-        fill(&["db"], &mut self.db, is_database)?;
+        let is_source =
+            |text: &str| Url::detect(text)?.map_or_else(|| text.parse::<Location>().map(drop), |_| Ok(()));
+        fill(&["db"], &mut self.db, is_source)?;
         for (name, request) in &mut self.sync {
             request.name = Some(name.clone());
             fill(&["sync", name, "to"], &mut request.to, |text| text.parse::<Address>().map(drop))?;

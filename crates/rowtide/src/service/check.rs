@@ -3,7 +3,7 @@
 use super::{Site, sites};
 use crate::config::Config;
 use crate::health::{Finding, Level};
-use crate::{Result, queue, servers, sync, tsql};
+use crate::{Result, queue, servers, sync, syncs, tsql};
 
 /// Tries each part against its databases, and changes nothing.
 pub fn check(config: &Config) -> Result<Vec<Finding>> {
@@ -20,10 +20,10 @@ fn check_site(site: &Site) -> Vec<Finding> {
             |text| Finding::new(Level::Ok, &topic, text),
         )
     };
-    let (location, settings) = (&site.location, site.settings);
-    let mut findings = vec![judge("database", reach(site))];
+    let (location, settings) = (&site.location, &site.settings);
+    let mut findings = Vec::from_iter((!site.only_keeps_syncs).then(|| judge("database", reach(site))));
     for (name, request) in &settings.sync {
-        let outline = location.connect().and_then(|mut db| sync::preview(&mut db, request));
+        let outline = syncs::preview(location, request);
         let describe = |outline: sync::Outline| {
             let tables: Vec<_> = outline.tables.iter().map(|table| table.source.to_string()).collect();
             format!("{} of {} to {}", outline.mode.name(), tables.join(", "), outline.target)

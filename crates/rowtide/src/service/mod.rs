@@ -15,6 +15,7 @@ use self::monitor::Monitor;
 use self::supervisor::Supervisor;
 use crate::config::{Config, Database, Tds};
 use crate::endpoint::Endpoint;
+use crate::sqlserver::Url;
 use crate::{Error, Location, Result, Stop, jobs, queue, syncs, tsql, web};
 
 /// So that a second copy has a frozen one's tasks as soon as it has its jobs and syncs.
@@ -31,10 +32,12 @@ pub struct Service {
 }
 
 /// A database of the configuration.
-struct Site<'a> {
+struct Site {
     name: String,
     location: Location,
-    settings: &'a Database,
+    settings: Database,
+    /// Whether its syncs read a SQL Server, and nothing else is asked of it.
+    only_keeps_syncs: bool,
 }
 
 impl Service {
@@ -87,7 +90,7 @@ impl Service {
 
     fn start_parts(&mut self, site: &Site, config: &Config) {
         // An endpoint runs the jobs of its server's databases.
-        if site.settings.tds.is_none() {
+        if site.settings.tds.is_none() && !site.only_keeps_syncs {
             let location = site.location.clone();
             self.supervisor.start(&site.name, "jobs", move |stop| jobs::run_for_all(&location, stop));
         }
@@ -144,23 +147,43 @@ fn open_endpoint(location: &Location, tds: &Tds) -> Result<(Endpoint, Vec<String
     Ok((endpoint, announcements))
 }
 
-fn sites(config: &Config) -> Result<Vec<Site<'_>>> {
+fn sites(config: &Config) -> Result<Vec<Site>> {
     let mut sites = Vec::new();
-    if !config.main.is_empty() || config.others.is_empty() {
+    let has_main = !config.main.is_empty() || config.others.is_empty();
+    let others = config.others.iter().map(|(name, settings)| (Some(name.clone()), settings));
+    for (name, settings) in has_main.then_some((None, &config.main)).into_iter().chain(others) {
         let missing = || Error::invalid("no database was given").fix("add db = \"URL or FILE\", or --db");
-        let location: Location = config.main.db.as_deref().ok_or_else(missing)?.parse()?;
-        let name = Some(location.label()).filter(|name| !config.others.contains_key(name));
-        sites.push(Site {
-            name: name.unwrap_or_else(|| location.to_string()),
-            location,
-            settings: &config.main,
-        });
-    }
-    for (name, settings) in &config.others {
-        let location = settings.db.as_deref().unwrap_or_default().parse()?;
-        sites.push(Site { name: name.clone(), location, settings });
+        let db = settings.db.as_deref().ok_or_else(missing)?;
+        if let Some(server) = Url::detect(db)? {
+            sites.extend(homes(name.as_deref().unwrap_or(server.database()), &server, settings)?);
+            continue;
+        }
+        let location: Location = db.parse()?;
+        let name = name.or(Some(location.label()).filter(|name| !config.others.contains_key(name)));
+        let name = name.unwrap_or_else(|| location.to_string());
+        sites.push(Site { name, location, settings: settings.clone(), only_keeps_syncs: false });
     }
     Ok(sites)
+}
+
+/// A SQL Server keeps nothing of ours, so its sites are the databases that keep its syncs.
+fn homes(name: &str, server: &Url, settings: &Database) -> Result<Vec<Site>> {
+    if settings.sync.is_empty() || settings.tds.is_some() || !settings.worker.is_empty() {
+        return Err(Error::invalid(format!("on {server}, the service can only run syncs"))
+            .fix("give that database a [sync.NAME], and neither tds nor a worker"));
+    }
+    let mut homes = Vec::<Site>::new();
+    for (sync, request) in &settings.sync {
+        let (location, request) = syncs::rehome(server, request)?;
+        let known = homes.iter().position(|home| home.location.to_string() == location.to_string());
+        let place = known.unwrap_or_else(|| {
+            let name = format!("{name}/{sync}");
+            homes.push(Site { name, location, settings: Database::default(), only_keeps_syncs: true });
+            homes.len() - 1
+        });
+        homes[place].settings.sync.insert(sync.clone(), request);
+    }
+    Ok(homes)
 }
 
 fn random_token() -> Result<String> {

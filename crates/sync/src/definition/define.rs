@@ -6,16 +6,17 @@ use rowtide_db::catalog::{self, Selection};
 use rowtide_db::state::binding;
 use rowtide_db::{Connection, Error, Result, Stop};
 use rowtide_model::TableName;
+use rowtide_sqlserver::Url;
 
 use super::rules::Scope;
 use super::{Definition, FeedKind, KnownTable, Mask, Mode, Request};
 use crate::extract::Extraction;
-use crate::feed::{self, Source};
+use crate::feed::Source;
 use crate::registry::{self, Stored};
-use crate::run::Job;
+use crate::run::{Job, no_server};
 use crate::shape::name_clash;
-use crate::target::database::Database;
-use crate::target::{Address, Nature, Target};
+use crate::target::{Address, Nature};
+use crate::upstream::{Naming, Upstream, with_upstream};
 
 /// What a sync does, or would do.
 #[derive(Clone, Debug)]
@@ -41,10 +42,18 @@ pub struct TableOutline {
 
 /// Stores the sync, or adds to it. Nothing is enabled or stored unless all of the request can be met.
 pub fn define(db: &mut Connection, request: &Request, stop: &Stop) -> Result<Job> {
-    let mut draft = Draft::new(db, request)?;
-    if draft.feed == FeedKind::Cdc && rowtide_capture::is_installed(db)? && request.names_columns() {
+    let draft = Draft::new(db, request)?;
+    with_upstream!(db, &draft.server.clone(), &draft.address, |db| store(db, draft, stop))
+}
+
+fn store<U: Upstream>(db: &mut U, mut draft: Draft, stop: &Stop) -> Result<Job> {
+    draft.resolve(db)?;
+    let request = draft.request;
+    let is_captured_here =
+        U::IS_HOME && draft.feed == FeedKind::Cdc && rowtide_capture::is_installed(db.home())?;
+    if is_captured_here && request.names_columns() {
         // Rules must meet the columns under their present names.
-        feed::open(draft.feed).present(db, stop).or_else(|error| draft.tolerate(error))?;
+        U::feed(draft.feed).present(db, stop).or_else(|error| draft.tolerate(error))?;
     }
     let outline = draft.outline(db)?;
     let has_new_pattern = !draft.new_patterns.is_empty();
@@ -54,16 +63,17 @@ pub fn define(db: &mut Connection, request: &Request, stop: &Stop) -> Result<Job
         let lacking = outline.tables.iter().filter(|table| table.needs_enabling).map(|table| &table.source);
         let mut texts: Vec<_> = draft.new_patterns.iter().map(|pattern| pattern.text.clone()).collect();
         texts.extend(lacking.map(|name| db.engine().table(name)));
-        feed::open(draft.feed).enable(db, &texts, &request.exclude)?;
+        U::feed(draft.feed).enable(db, &texts, &request.exclude)?;
     }
     let sources = draft.sources(db)?;
+    let db = db.home();
     registry::install(db)?;
     registry::store(db, &draft.name.clone(), |db, stored| {
         draft.stored = stored;
         draft.definition(db, &sources)
     })?;
     let mut job = Job::stored(db, &draft.name, Some(draft.address))?;
-    job.replaces_source = request.replace_source;
+    (job.server, job.replaces_source) = (draft.server, request.replace_source);
     if let Some(state) = &request.state {
         job.state = state.parse()?;
     }
@@ -73,10 +83,15 @@ pub fn define(db: &mut Connection, request: &Request, stop: &Stop) -> Result<Job
 /// Checks the request against source and target, and changes neither.
 pub fn preview(db: &mut Connection, request: &Request) -> Result<Outline> {
     let draft = Draft::new(db, request)?;
+    with_upstream!(db, &draft.server.clone(), &draft.address, |db| try_out(db, draft))
+}
+
+fn try_out(db: &mut impl Upstream, mut draft: Draft) -> Result<Outline> {
+    draft.resolve(db)?;
     let outline = draft.outline(db)?;
-    let Some(location) = draft.address.existing_database() else { return Ok(outline) };
-    let (mut target, sources) = (Database::open(location)?, draft.sources(db)?);
-    let definition = draft.definition(db, &sources)?;
+    let Some(mut target) = draft.address.existing_database()? else { return Ok(outline) };
+    let sources = draft.sources(db)?;
+    let definition = draft.definition(db.home(), &sources)?;
     for source in
         sources.into_iter().filter(|source| definition.tables.contains_key(&source.name.to_string()))
     {
@@ -94,6 +109,7 @@ struct Draft<'a> {
     request: &'a Request,
     name: String,
     address: Address,
+    server: Option<Url>,
     mode: Mode,
     feed: FeedKind,
     stored: Option<Definition>,
@@ -112,7 +128,13 @@ impl<'a> Draft<'a> {
         let (name, address) = identify(request, &all)?;
         let stored = all.into_iter().find(|sync| sync.name == name).map(|sync| sync.definition);
         let mode = request.mode.or(stored.as_ref().map(|stored| stored.mode)).unwrap_or_default();
-        let mut draft = Draft {
+        let server = match (&stored, &request.from) {
+            (Some(stored), Some(_)) if stored.from.is_none() => return Err(no_server(&name)),
+            (Some(stored), None) => stored.server()?,
+            (_, given) => given.clone(),
+        };
+        Ok(Draft {
+            server,
             request,
             name,
             address,
@@ -121,24 +143,28 @@ impl<'a> Draft<'a> {
             stored,
             tables: Vec::new(),
             new_patterns: Vec::new(),
-        };
-        draft.resolve_tables(db)?;
-        draft.feed = draft.choose_feed(db)?;
+        })
+    }
+
+    /// Finds the tables and their feed.
+    fn resolve(&mut self, db: &mut impl Upstream) -> Result<()> {
+        self.resolve_tables(db)?;
+        self.feed = self.choose_feed(db)?;
         if let Some(stored) =
-            draft.stored.as_ref().filter(|stored| (stored.mode, stored.feed) != (mode, draft.feed))
+            self.stored.as_ref().filter(|stored| (stored.mode, stored.feed) != (self.mode, self.feed))
         {
-            let (name, mode, feed) = (&draft.name, stored.mode.name(), stored.feed.name());
+            let (name, mode, feed) = (&self.name, stored.mode.name(), stored.feed.name());
             return Err(Error::invalid(format!("the sync {name} has the mode {mode} and reads from {feed}"))
                 .fix(format!("give another --name, or first run `rowtide sync remove {name}`")));
         }
-        if (mode, draft.feed) == (Mode::History, FeedKind::Tracking) {
+        if (self.mode, self.feed) == (Mode::History, FeedKind::Tracking) {
             return Err(Error::invalid("a history needs CDC: Change Tracking keeps no past values")
                 .fix("add --enable cdc"));
         }
-        Ok(draft)
+        Ok(())
     }
 
-    fn resolve_tables(&mut self, db: &mut Connection) -> Result<()> {
+    fn resolve_tables<U: Upstream>(&mut self, db: &mut U) -> Result<()> {
         let stored = self.stored.as_ref();
         if self.request.tables.is_empty() {
             let stored =
@@ -146,16 +172,16 @@ impl<'a> Draft<'a> {
             self.tables = stored.tables.values().map(|table| (table.name.clone(), false)).collect();
         }
         for text in &self.request.tables {
-            let selection = Selection::parse(db, text, &self.request.exclude)?;
+            let selection = Naming::of::<U>().selection(db.home(), text, &self.request.exclude)?;
             if !selection.pattern.has_wildcards() {
-                self.tables.push((catalog::find(db, text)?.name, true));
+                self.tables.push((db.find(text)?, true));
                 continue;
             }
             let is_new = stored
                 .is_none_or(|stored| stored.patterns.iter().all(|old| old.pattern != selection.pattern));
             let is_known =
                 |name: &TableName| stored.is_some_and(|stored| stored.tables.contains_key(&name.to_string()));
-            let matches = catalog::list(db)?.into_iter().filter(|(name, kind)| selection.takes(name, *kind));
+            let matches = db.list()?.into_iter().filter(|(name, kind)| selection.takes(name, *kind));
             self.tables
                 .extend(matches.filter(|(name, _)| is_new || is_known(name)).map(|(name, _)| (name, false)));
             self.new_patterns.extend(is_new.then_some(selection));
@@ -163,7 +189,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn choose_feed(&self, db: &mut Connection) -> Result<FeedKind> {
+    fn choose_feed(&self, db: &mut impl Upstream) -> Result<FeedKind> {
         if let Some(feed) = self.request.enable.or(self.stored.as_ref().map(|stored| stored.feed)) {
             return Ok(feed);
         }
@@ -172,13 +198,13 @@ impl<'a> Draft<'a> {
         Ok(if prefers_tracking { FeedKind::Tracking } else { FeedKind::Cdc })
     }
 
-    fn offered(&self, db: &mut Connection, kind: FeedKind) -> Result<Vec<Source>> {
+    fn offered<U: Upstream>(&self, db: &mut U, kind: FeedKind) -> Result<Vec<Source>> {
         let is_wanted = |name: &TableName| self.tables.iter().any(|(table, _)| table == name);
-        feed::open(kind).sources(db, &is_wanted, &|_| None)
+        U::feed(kind).sources(db, &is_wanted, &|_| None)
     }
 
     /// A table with no feed yet is described from the catalog.
-    fn sources(&self, db: &mut Connection) -> Result<Vec<Source>> {
+    fn sources(&self, db: &mut impl Upstream) -> Result<Vec<Source>> {
         let mut sources = self.offered(db, self.feed)?;
         for (name, is_named) in &self.tables {
             let is_stored =
@@ -187,13 +213,13 @@ impl<'a> Draft<'a> {
             {
                 continue;
             }
-            let Some(table) = catalog::describe(db, name)? else { continue };
-            if self.request.enable.is_none() && (*is_named || table.primary_key().is_some()) {
+            let Some(source) = db.unfed(name, self.feed)? else { continue };
+            if self.request.enable.is_none() && (*is_named || !source.key.is_empty()) {
                 return Err(Error::invalid(format!("{name} is not {}", self.missing_feed())).fix(
                     "add --enable cdc or --enable tracking; or first run `rowtide enable` or `rowtide track`",
                 ));
             }
-            sources.push(Source::unfed(&table, self.feed));
+            sources.push(source);
         }
         Ok(sources)
     }
@@ -211,6 +237,9 @@ impl<'a> Draft<'a> {
         let request = self.request;
         let mut definition = self.stored.clone().unwrap_or_else(|| Definition::new("", self.mode, self.feed));
         definition.url = self.address.url().into();
+        definition.from = self.server.as_ref().map(|server| server.storable().into());
+        definition.names = request.names.unwrap_or(definition.names);
+        let naming = definition.naming();
         definition.on_gap = request.on_gap.unwrap_or(definition.on_gap);
         definition.on_reject = request.on_reject.unwrap_or(definition.on_reject);
         definition.patterns.extend(self.new_patterns.iter().cloned());
@@ -218,7 +247,7 @@ impl<'a> Draft<'a> {
             definition.state_url = Some(state.parse::<Address>()?.url().into());
         }
         if let Some(schema) = &request.schema {
-            definition.schema = Some(catalog::parse_identifier(db.engine(), schema)?);
+            definition.schema = Some(catalog::parse_identifier(naming.engine(db), schema)?);
         }
         for source in sources {
             let is_named = self.tables.iter().any(|(name, is_named)| *is_named && *name == source.name);
@@ -237,23 +266,24 @@ impl<'a> Draft<'a> {
             }
         }
         let is_in_scope = |known: &&mut KnownTable| self.tables.iter().any(|(name, _)| *name == known.name);
-        Scope { db, tables: definition.tables.values_mut().filter(is_in_scope).collect() }.apply(request)?;
+        Scope { db, naming, tables: definition.tables.values_mut().filter(is_in_scope).collect() }
+            .apply(request)?;
         definition.is_restricted |= !request.columns.is_empty()
             || !request.exclude_columns.is_empty()
             || request.mask.values().any(|mask| *mask != Mask::None);
         Ok(definition)
     }
 
-    fn outline(&self, db: &mut Connection) -> Result<Outline> {
+    fn outline(&self, db: &mut impl Upstream) -> Result<Outline> {
         let sources = self.sources(db)?;
-        let definition = self.definition(db, &sources)?;
+        let definition = self.definition(db.home(), &sources)?;
         self.address.check(&definition)?;
         let mut tables: Vec<TableOutline> = Vec::new();
         for source in sources {
             let Some(known) = definition.tables.get(&source.name.to_string()) else { continue };
             let needs_enabling = source.id == 0;
             let extraction = Extraction::new(db, &definition, source, self.address.nature())?;
-            extraction.check_filter(db)?;
+            db.check(&extraction)?;
             let included = known.columns.iter().filter(|column| column.is_included);
             let names = extraction.shape.data().map(|field| field.name.clone());
             let outline = TableOutline {
@@ -292,7 +322,7 @@ fn identify(request: &Request, all: &[Stored]) -> Result<(String, Address)> {
     let mode = request.mode.unwrap_or_default();
     let mut words = vec![address.label()];
     // Two commands that print different tables must not take each other's changes.
-    if address.location().is_none() {
+    if !address.is_database() {
         words.extend(request.tables.iter().map(|table| table.replace('*', "all")));
     }
     words.extend(request.schema.clone());
@@ -301,7 +331,7 @@ fn identify(request: &Request, all: &[Stored]) -> Result<(String, Address)> {
     let stem = &stem[..stem.len().min(90)];
     let is_free_or_ours = |name: &String| {
         let sync = all.iter().find(|sync| sync.name.eq_ignore_ascii_case(name));
-        sync.is_none_or(|sync| sync.goes_to(&address))
+        sync.is_none_or(|sync| sync.goes_to(&address) && sync.reads(request.from.as_ref()))
     };
     let names = (1..).map(|number| if number == 1 { stem.to_owned() } else { format!("{stem}-{number}") });
     let names: Vec<_> = names.take(all.len() + 2).filter(is_free_or_ours).collect();

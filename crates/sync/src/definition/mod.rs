@@ -9,23 +9,28 @@ use std::collections::BTreeMap;
 
 use rowtide_db::catalog::{Selection, TableKind};
 use rowtide_model::TableName;
+use rowtide_sqlserver::Url;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::columns::{KnownColumn, KnownTable};
 pub use self::define::{Outline, TableOutline, define, preview};
-pub use self::request::{FeedKind, Mask, Mode, OnGap, OnReject, Request};
+pub use self::request::{FeedKind, Mask, Mode, Names, OnGap, OnReject, Request};
 use crate::feed::Source;
+use crate::upstream::Naming;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Definition {
     /// With no password.
     pub url: String,
+    /// The SQL Server that it reads, with no password.
+    pub from: Option<String>,
     pub state_url: Option<String>,
     pub mode: Mode,
     pub feed: FeedKind,
     pub on_gap: OnGap,
     pub on_reject: OnReject,
     pub schema: Option<String>,
+    pub names: Names,
     pub patterns: Vec<Selection>,
     /// Set by the first mask or column list. From then on, no column comes in unless it is named.
     pub is_restricted: bool,
@@ -37,16 +42,26 @@ impl Definition {
     pub fn new(url: &str, mode: Mode, feed: FeedKind) -> Definition {
         Definition {
             url: url.into(),
+            from: None,
             state_url: None,
             mode,
             feed,
             on_gap: OnGap::default(),
             on_reject: OnReject::default(),
             schema: None,
+            names: Names::default(),
             patterns: Vec::new(),
             is_restricted: false,
             tables: BTreeMap::new(),
         }
+    }
+
+    pub fn server(&self) -> rowtide_db::Result<Option<Url>> {
+        self.from.as_deref().map(str::parse).transpose()
+    }
+
+    pub fn naming(&self) -> Naming {
+        if self.from.is_some() { Naming::SqlServer } else { Naming::Home }
     }
 
     pub fn wants(&self, table: &TableName) -> bool {

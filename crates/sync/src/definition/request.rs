@@ -84,6 +84,24 @@ choice! {
 }
 
 choice! {
+    /// How the target spells the names that no rule gives.
+    #[derive(Default)]
+    Names {
+        #[default]
+        Keep = "keep",
+        /// So that PostgreSQL needs no quotes for them.
+        Lower = "lower",
+    }
+}
+
+impl Names {
+    pub(crate) fn apply(self, name: &str) -> String {
+        // PostgreSQL folds only ASCII in a name with no quotes.
+        if self == Names::Lower { name.to_ascii_lowercase() } else { name.into() }
+    }
+}
+
+choice! {
     #[derive(Default)]
     Mask {
         #[default]
@@ -102,6 +120,9 @@ pub struct Request {
     /// By default, that of the sync with this target and mode, or else one made from the target's.
     #[serde(skip)]
     pub name: Option<String>,
+    /// The SQL Server to read, in place of the database that keeps the sync.
+    #[serde(skip)]
+    pub from: Option<rowtide_sqlserver::Url>,
     /// Tables and patterns.
     pub tables: Vec<String>,
     pub exclude: Vec<String>,
@@ -114,6 +135,7 @@ pub struct Request {
     pub on_gap: Option<OnGap>,
     pub on_reject: Option<OnReject>,
     pub schema: Option<String>,
+    pub names: Option<Names>,
     /// Only these.
     pub columns: Vec<String>,
     pub exclude_columns: Vec<String>,

@@ -1,13 +1,15 @@
 //! Applying a request's choice of columns, masks, filters and names to its tables.
 
-use rowtide_db::catalog::{Pattern, parse_identifier};
+use rowtide_db::catalog::parse_identifier;
 use rowtide_db::{Connection, Error, Result};
 
 use super::{KnownColumn, KnownTable, Mask, Request};
+use crate::upstream::Naming;
 
 /// The tables of one request.
 pub(super) struct Scope<'a> {
     pub db: &'a mut Connection,
+    pub naming: Naming,
     pub tables: Vec<&'a mut KnownTable>,
 }
 
@@ -32,7 +34,7 @@ impl Scope<'_> {
         for text in &request.exclude_columns {
             self.for_column(text, |column| column.is_included = false)?;
         }
-        let engine = self.db.engine();
+        let engine = self.naming.engine(self.db);
         for (text, name) in &request.rename_columns {
             let name = parse_identifier(engine, name)?;
             self.for_column(text, |column| column.target_name = Some(name.clone()))?;
@@ -57,7 +59,7 @@ impl Scope<'_> {
         };
         // A bare name means the sync's table of that name, in whichever schema.
         let qualified = if split(text).0.is_some() { text.to_owned() } else { format!("*.{text}") };
-        let pattern = Pattern::parse(self.db, &qualified)?;
+        let pattern = self.naming.pattern(self.db, &qualified)?;
         let mut tables = self.tables.iter_mut().filter(|table| pattern.matches(&table.name)).peekable();
         if tables.peek().is_none() {
             return Err(Error::invalid(format!("{text} is none of the tables to sync")).fix("check the name"));
@@ -68,7 +70,7 @@ impl Scope<'_> {
 
     fn for_column(&mut self, text: &str, mut change: impl FnMut(&mut KnownColumn)) -> Result<()> {
         let (table, name) = split(text);
-        let (engine, mut is_found) = (self.db.engine(), false);
+        let (engine, mut is_found) = (self.naming.engine(self.db), false);
         let name = parse_identifier(engine, name)?;
         self.for_tables(table, |table| {
             let is_it = |other: &str| engine.same_name(other, &name);

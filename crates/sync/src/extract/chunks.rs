@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Extraction;
 use crate::feed::{SourceColumn, lock_before_snapshot};
 use crate::rows::{Row, Rows, Spool};
+use crate::upstream::Upstream;
 
 const FIRST_CHUNK_ROWS: usize = 5_000;
 const MOST_CHUNK_ROWS: usize = 100_000;
@@ -20,14 +21,25 @@ const CHUNK_BYTES: usize = 8 << 20;
 pub(crate) struct Cursor(String);
 
 impl Cursor {
-    fn new(key: &[Value]) -> Cursor {
+    pub(super) fn new(key: &[Value]) -> Cursor {
         Cursor(hex::encode(Row::encode(key)))
     }
 
-    fn literals(&self, engine: Engine) -> Result<String> {
-        let key = Row::decode(&hex::decode(&self.0).unwrap_or_default())?;
-        Ok(key.iter().map(|value| engine.literal(value)).collect::<Vec<_>>().join(", "))
+    pub(super) fn values(&self) -> Result<Vec<Value>> {
+        Row::decode(&hex::decode(&self.0).unwrap_or_default())
     }
+
+    fn literals(&self, engine: Engine) -> Result<String> {
+        Ok(self.values()?.iter().map(|value| engine.literal(value)).collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// About this many rows above `after`, each following `lead`.
+pub(crate) struct Chunk<'a> {
+    pub(super) extraction: &'a Extraction,
+    pub(super) after: Option<&'a Cursor>,
+    pub(super) lead: &'a [String],
+    pub(super) rows: usize,
 }
 
 /// Sizes chunks by the rows that it has seen.
@@ -45,52 +57,55 @@ impl Chunker {
     /// The rows above `after`, each following `lead`, and where the next chunk starts if there is one.
     pub fn next(
         &mut self,
-        db: &mut Connection,
+        db: &mut impl Upstream,
         extraction: &Extraction,
         after: Option<&Cursor>,
         lead: &[String],
     ) -> Result<(Rows, Option<Cursor>)> {
-        let (engine, source) = (db.engine(), &extraction.source);
-        let key = source.key.iter().map(|&place| quote(&source.columns[place].name)).collect::<Vec<_>>();
-        let outcome = db.snapshot(|db| {
-            let table = open(db, extraction)?;
-            let mut range = match after {
-                Some(after) => format!("({}) > ({})", key.join(", "), after.literals(engine)?),
-                None => refuse_null_keys(db, extraction, &key).map(|()| "1 = 1".to_owned())?,
-            };
-            let (key, mut last) = (key.join(", "), None);
-            let bound = format!(
-                "SELECT {key} FROM {table} WHERE {range} ORDER BY {key} LIMIT 1 OFFSET {}",
-                self.rows - 1
-            );
-            db.stream(&bound, |row| {
-                last = Some(Cursor::new(&row));
-                Ok(ControlFlow::Continue(()))
-            })?;
-            if let Some(last) = &last {
-                range += &format!(" AND ({key}) <= ({})", last.literals(engine)?);
-            }
-            let input = |(place, alias): &(usize, String)| {
-                format!("{} AS {alias}", source.columns[*place].in_table(engine))
-            };
-            let query = format!(
-                "SELECT {} FROM (SELECT {} FROM {table} WHERE {range}) r WHERE {}",
-                lead.iter().cloned().chain(extraction.outputs()).collect::<Vec<_>>().join(", "),
-                extraction.inputs().iter().map(input).collect::<Vec<_>>().join(", "),
-                extraction.condition(),
-            );
-            Ok((extraction.read(db, &query, &extraction.hashed_places(lead.len()), &Spool::default())?, last))
-        });
-        let (rows, last) = outcome.map_err(|error| match error.kind() {
-            ErrorKind::Denied => (error.context(format!("cannot copy {}", source.name))).fix(
-                "connect as a role that may read all of its rows: with SELECT, and exempt from row security",
-            ),
-            _ => error,
-        })?;
+        let (rows, last) = db.copy(&Chunk { extraction, after, lead, rows: self.rows })?;
         let fitting = self.rows.saturating_mul(CHUNK_BYTES) / rows.bytes().max(1);
         self.rows = fitting.clamp(1, MOST_CHUNK_ROWS.min(self.rows * 4));
         Ok((rows, last))
     }
+}
+
+pub(crate) fn copy(db: &mut Connection, chunk: &Chunk) -> Result<(Rows, Option<Cursor>)> {
+    let Chunk { extraction, after, lead, rows } = *chunk;
+    let (engine, source) = (db.engine(), &extraction.source);
+    let key = source.key.iter().map(|&place| quote(&source.columns[place].name)).collect::<Vec<_>>();
+    let outcome = db.snapshot(|db| {
+        let table = open(db, extraction)?;
+        let mut range = match after {
+            Some(after) => format!("({}) > ({})", key.join(", "), after.literals(engine)?),
+            None => refuse_null_keys(db, extraction, &key).map(|()| "1 = 1".to_owned())?,
+        };
+        let (key, mut last) = (key.join(", "), None);
+        let bound =
+            format!("SELECT {key} FROM {table} WHERE {range} ORDER BY {key} LIMIT 1 OFFSET {}", rows - 1);
+        db.stream(&bound, |row| {
+            last = Some(Cursor::new(&row));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        if let Some(last) = &last {
+            range += &format!(" AND ({key}) <= ({})", last.literals(engine)?);
+        }
+        let input = |(place, alias): &(usize, String)| {
+            format!("{} AS {alias}", source.columns[*place].in_table(engine))
+        };
+        let query = format!(
+            "SELECT {} FROM (SELECT {} FROM {table} WHERE {range}) r WHERE {}",
+            lead.iter().cloned().chain(extraction.outputs()).collect::<Vec<_>>().join(", "),
+            extraction.inputs().iter().map(input).collect::<Vec<_>>().join(", "),
+            extraction.condition(),
+        );
+        Ok((extraction.read(db, &query, &extraction.hashed_places(lead.len()), &Spool::default())?, last))
+    });
+    outcome.map_err(|error| match error.kind() {
+        ErrorKind::Denied => (error.context(format!("cannot copy {}", source.name))).fix(
+            "connect as a role that may read all of its rows: with SELECT, and exempt from row security",
+        ),
+        _ => error,
+    })
 }
 
 /// Returns the table as SQL, if it is still the one that the feed describes.

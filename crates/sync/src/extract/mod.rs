@@ -4,13 +4,15 @@
 
 mod chunks;
 mod reading;
+pub(crate) mod sql_server;
 
 use std::sync::Arc;
 
 use rowtide_db::{Connection, Engine, Error, Result, catalog, params, quote};
 use rowtide_model::TableName;
+use rowtide_sqlserver::catalog::DEFAULT_SCHEMA;
 
-pub(crate) use self::chunks::{Chunker, Cursor};
+pub(crate) use self::chunks::{Chunk, Chunker, Cursor, copy};
 use crate::definition::{Definition, FeedKind, KnownColumn, Mask, Mode};
 use crate::feed::Source;
 use crate::json;
@@ -18,6 +20,7 @@ use crate::mask::MaskKey;
 use crate::rows::Encoding;
 use crate::shape::{Field, Form, Shape, meta};
 use crate::target::{Habits, Nature};
+use crate::upstream::Upstream;
 
 pub(crate) struct Extraction {
     pub source: Source,
@@ -35,15 +38,15 @@ pub(crate) struct Extraction {
 
 impl Extraction {
     /// The definition must have followed the source.
-    pub fn new(
-        db: &mut Connection,
+    pub fn new<U: Upstream>(
+        db: &mut U,
         definition: &Definition,
         mut source: Source,
         nature: Nature,
     ) -> Result<Extraction> {
         let (engine, table) = (db.engine(), &definition.tables[&source.name.to_string()]);
-        if table.filter.is_some() {
-            let mut collations = catalog::collations(db, &source.name)?;
+        if U::IS_HOME && table.filter.is_some() {
+            let mut collations = catalog::collations(db.home(), &source.name)?;
             source.columns.iter_mut().for_each(|column| column.collation = collations.remove(&column.name));
         }
         let form = match (definition.mode, nature) {
@@ -58,13 +61,16 @@ impl Extraction {
         {
             columns.push(Field {
                 id: known.id,
-                name: known.target_name.as_ref().unwrap_or(&known.name).clone(),
+                name: known.target_name.clone().unwrap_or_else(|| definition.names.apply(&known.name)),
                 type_name: if known.mask == Mask::Hash { "text".into() } else { column.type_name.clone() },
             });
         }
+        // To T-SQL clients of the target, `public` is `dbo` again.
+        let is_default = !U::IS_HOME && nature == Nature::Tables && source.name.schema == DEFAULT_SCHEMA;
+        let schema = if is_default { "public" } else { &source.name.schema };
         let name = TableName::new(
-            definition.schema.as_ref().unwrap_or(&source.name.schema),
-            table.target_name.as_ref().unwrap_or(&source.name.table),
+            definition.schema.clone().unwrap_or_else(|| definition.names.apply(schema)),
+            table.target_name.clone().unwrap_or_else(|| definition.names.apply(&source.name.table)),
         );
         let shape = Shape {
             key: key_places(&source, &table.columns, &columns)?,
@@ -76,8 +82,8 @@ impl Extraction {
             key_is_deferrable: source.key_is_deferrable,
         };
         check_names(&shape)?;
-        Ok(Extraction {
-            offers_binary: engine == Engine::Postgres && has_binary_forms(db, &shape)?,
+        let extraction = Extraction {
+            offers_binary: U::IS_HOME && engine == Engine::Postgres && has_binary_forms(db.home(), &shape)?,
             source,
             shape: shape.into(),
             habits: Habits::default(),
@@ -86,7 +92,11 @@ impl Extraction {
             mode: definition.mode,
             encoding: Encoding::Values,
             mask_key: None,
-        })
+        };
+        if !U::IS_HOME {
+            sql_server::admit(&extraction)?;
+        }
+        Ok(extraction)
     }
 
     pub fn hashes(&self) -> bool {
@@ -162,9 +172,19 @@ impl Extraction {
 
     /// A column of the outer query. Hashing follows in [`reading`].
     fn output(&self, place: usize) -> String {
+        let column = &self.source.columns[place];
+        if let Some(native) = &column.native {
+            return match self.known[place].mask {
+                Mask::Null => "NULL".into(),
+                _ if native.has_seven_digits() && column.type_name == "text" => {
+                    format!("CONVERT(nvarchar(34), {}, 121)", alias(place))
+                }
+                _ => native.select(&alias(place)),
+            };
+        }
         match (self.known[place].mask, self.shape.engine) {
             (Mask::Null, Engine::Sqlite) => "NULL".into(),
-            (Mask::Null, _) => format!("CAST(NULL AS {})", self.source.columns[place].type_name),
+            (Mask::Null, _) => format!("CAST(NULL AS {})", column.type_name),
             (Mask::Hash, Engine::Postgres) => format!("CAST({} AS text)", alias(place)),
             _ => alias(place),
         }

@@ -1,16 +1,19 @@
 //! Running an extraction's queries into the spool.
 
-use std::ops::ControlFlow;
-
 use jiff::Timestamp;
-use rowtide_db::{Connection, FromValue, Result, Value, bulk, quote};
+use rowtide_db::{FromValue, Result, Value, bulk, quote};
 
 use super::Extraction;
 use crate::definition::{Mask, Mode};
 use crate::feed::{Feed, Position, Reading};
+use crate::mask::MaskKey;
 use crate::rows::{Encoding, Folding, Row, Rows, Spool, Writer};
 use crate::shape::{Form, meta};
 use crate::target::{Action, Place};
+use crate::upstream::Upstream;
+
+/// A commit time as it was read, and parsed. The rows of a transaction share it.
+pub(super) type LastTime = (Value, Value);
 
 /// One table's changes, read but not yet folded.
 pub(crate) struct Changed {
@@ -21,10 +24,10 @@ pub(crate) struct Changed {
 
 impl Extraction {
     /// The changes above `after`, up to and including `to`.
-    pub fn changes(
+    pub fn changes<U: Upstream>(
         &self,
-        db: &mut Connection,
-        feed: &dyn Feed,
+        db: &mut U,
+        feed: &dyn Feed<U>,
         (after, to): (Position, Position),
         place: Place,
         spool: &Spool,
@@ -86,10 +89,10 @@ impl Extraction {
     }
 
     /// The keys, as the target has them, of all rows that changed.
-    pub fn changed_keys(
+    pub fn changed_keys<U: Upstream>(
         &self,
-        db: &mut Connection,
-        feed: &dyn Feed,
+        db: &mut U,
+        feed: &dyn Feed<U>,
         after: Position,
         to: Position,
     ) -> Result<Rows> {
@@ -104,7 +107,7 @@ impl Extraction {
     }
 
     /// One event with these first columns and no values.
-    pub fn empty_event(&self, db: &mut Connection, lead: &[String]) -> Result<Rows> {
+    pub fn empty_event(&self, db: &mut impl Upstream, lead: &[String]) -> Result<Rows> {
         let select = lead.iter().map(String::as_str).chain(self.shape.data().map(|_| "NULL"));
         let query = format!("SELECT {}", select.collect::<Vec<_>>().join(", "));
         self.read(db, &query, &[], &Spool::default())
@@ -117,21 +120,22 @@ impl Extraction {
 
     pub(super) fn read(
         &self,
-        db: &mut Connection,
+        db: &mut impl Upstream,
         query: &str,
         hashed: &[usize],
         spool: &Spool,
     ) -> Result<Rows> {
         let mut writer = Writer::new(spool, self.encoding);
-        let key = || self.mask_key.as_ref().expect("an extraction that hashes has its key");
         match self.encoding {
             Encoding::PostgresBinary if hashed.is_empty() => {
-                bulk::read_binary(db, query, |row| writer.row(row))?
+                bulk::read_binary(db.home(), query, |row| writer.row(row))?
             }
-            Encoding::PostgresBinary => bulk::read_binary(db, query, |row| {
+            Encoding::PostgresBinary => bulk::read_binary(db.home(), query, |row| {
                 let mut fields: Vec<_> = Row::split(row).flat_map(Row::fields).collect();
-                let hashes: Vec<_> =
-                    hashed.iter().map(|&place| fields[place].map(|text| key().hash(text))).collect();
+                let hashes: Vec<_> = hashed
+                    .iter()
+                    .map(|&place| fields[place].map(|text| self.mask_key().hash(text)))
+                    .collect();
                 hashed
                     .iter()
                     .zip(&hashes)
@@ -139,24 +143,36 @@ impl Extraction {
                 writer.fields(fields)
             })?,
             Encoding::Values => {
-                let time = self.shape.columns.iter().position(|field| field.name == meta::COMMIT_TIME);
-                let mut last_time = (Value::Null, Value::Null);
-                db.stream(query, |mut row| {
-                    hashed.iter().for_each(|&place| key().hide(&mut row[place]));
-                    if let Some(time) = time.filter(|_| row.len() == self.shape.columns.len()) {
-                        // The rows of a transaction share it.
-                        if row[time] != last_time.0 {
-                            // PostgreSQL adds +00 to the UTC time.
-                            let text = row[time].to_string().trim_end_matches("+00").to_owned();
-                            let parsed = Timestamp::from_value(text.into()).map_or(Value::Null, Value::Time);
-                            last_time = (std::mem::take(&mut row[time]), parsed);
-                        }
-                        row[time] = last_time.1.clone();
-                    }
-                    writer.values(&row).map(ControlFlow::Continue)
-                })?;
+                let mut last_time = LastTime::default();
+                db.stream(query, |row| self.write(&mut writer, row, hashed, &mut last_time))?
             }
         }
         writer.finish()
+    }
+
+    pub(super) fn write(
+        &self,
+        writer: &mut Writer,
+        mut row: Vec<Value>,
+        hashed: &[usize],
+        last_time: &mut LastTime,
+    ) -> Result<()> {
+        hashed.iter().for_each(|&place| self.mask_key().hide(&mut row[place]));
+        let mut leads = self.shape.columns.iter().take_while(|field| field.id == 0);
+        let time = leads.position(|field| field.name == meta::COMMIT_TIME);
+        if let Some(time) = time.filter(|_| row.len() == self.shape.columns.len()) {
+            if row[time] != last_time.0 {
+                // PostgreSQL adds +00 to the UTC time.
+                let text = row[time].to_string().trim_end_matches("+00").to_owned();
+                let parsed = Timestamp::from_value(text.into()).map_or(Value::Null, Value::Time);
+                *last_time = (std::mem::take(&mut row[time]), parsed);
+            }
+            row[time] = last_time.1.clone();
+        }
+        writer.values(&row)
+    }
+
+    fn mask_key(&self) -> &MaskKey {
+        self.mask_key.as_ref().expect("an extraction that hashes has its key")
     }
 }

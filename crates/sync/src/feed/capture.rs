@@ -14,7 +14,7 @@ use super::{Backlog, Changes, Feed, Outlook, Position, Reading, Source, SourceCo
 use crate::target::Sweep;
 
 /// A batch ends with the transaction in which one of its tables reaches this many change rows.
-const BATCH_ROWS: usize = 200_000;
+pub(super) const BATCH_ROWS: usize = 200_000;
 /// SQLite joins at most 500 queries into one.
 const TABLES_IN_ONE_QUERY: usize = 250;
 
@@ -30,11 +30,16 @@ struct Detail {
 }
 
 /// A position of another feed lies before everything.
-fn lsn(position: Position) -> Lsn {
+pub(super) fn lsn(position: Position) -> Lsn {
     match position {
         Position::Lsn(lsn) => lsn,
         Position::Version(_) => Lsn::ZERO,
     }
+}
+
+/// It puts a load after every change of its LSN, and after earlier loads.
+pub(super) fn load_seqval(load: i64) -> Lsn {
+    Lsn::new(u16::MAX, load as u64)
 }
 
 fn instance(source: &Source) -> &Instance {
@@ -77,6 +82,7 @@ fn source(db: &mut Connection, detail: Detail) -> Result<Source> {
         type_name: if column.storage_type == "text" { "text".into() } else { column.portable_type.clone() },
         may_hide_values: false,
         collation: None,
+        native: None,
     };
     let place =
         |key: &&CapturedColumn| fed_columns(instance).position(|(column, _)| column.ordinal == key.ordinal);
@@ -250,9 +256,7 @@ impl Feed for Capture {
                 &[],
             )?);
         }
-        let to = edges.iter().filter_map(|(_, full)| *full).fold(lsn(limit), Lsn::min);
-        let has_changes = edges.iter().map(|(first, _)| first.is_some_and(|first| first <= to)).collect();
-        Ok(Window { to: Position::Lsn(to), has_changes })
+        Ok(Window::of_edges(&edges.into_iter().map(Into::into).collect::<Vec<_>>(), lsn(limit)))
     }
 
     fn changes(&self, db: &mut Connection, source: &Source, reading: &Reading) -> Result<Changes> {
@@ -282,7 +286,6 @@ impl Feed for Capture {
         Ok(Changes { query, order, has_old_images: true })
     }
 
-    /// Its seqval puts a load after every change of its LSN, and after earlier loads.
     fn load_event(
         &self,
         db: &mut Connection,
@@ -300,7 +303,7 @@ impl Feed for Capture {
         let time = engine.text(&time.unwrap_or_default().strftime("%Y-%m-%d %H:%M:%S%.6f").to_string());
         Ok(vec![
             engine.bytes(start.as_bytes()),
-            engine.bytes(Lsn::new(u16::MAX, load as u64).as_bytes()),
+            engine.bytes(load_seqval(load).as_bytes()),
             operation.to_string(),
             engine.pick("NULL::bytea", "NULL").into(),
             engine.pick(format!("{time}::timestamptz"), time),
@@ -311,7 +314,7 @@ impl Feed for Capture {
         db.wait(capture::SCANNED, timeout)
     }
 
-    fn backlog(&self, db: &mut Connection, position: Position) -> Result<Backlog> {
+    fn backlog(&mut self, db: &mut Connection, position: Position) -> Result<Backlog> {
         let Some(status) = capture::status(db)? else {
             return Ok(Backlog { stall: Some("no table is captured".into()), ..Backlog::default() });
         };

@@ -1,6 +1,7 @@
 //! Where changes come from. A feed answers in SQL, so that rows need not be parsed on their way.
 
 mod capture;
+pub(crate) mod sql_server;
 mod tracking;
 
 use std::any::Any;
@@ -10,7 +11,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 pub(crate) use rowtide_db::state::consumers::Position;
 use rowtide_db::{Connection, Engine, Result, Stop, Value, catalog};
-use rowtide_model::TableName;
+use rowtide_model::{Lsn, TableName};
+use serde::{Deserialize, Serialize};
 
 use crate::definition::FeedKind;
 use crate::target::Sweep;
@@ -22,69 +24,62 @@ pub(crate) fn open(kind: FeedKind) -> Box<dyn Feed> {
     }
 }
 
-pub(crate) trait Feed {
-    fn enable(&self, db: &mut Connection, tables: &[String], exclude: &[String]) -> Result<()>;
+pub(crate) trait Feed<Db = Connection> {
+    fn enable(&self, db: &mut Db, tables: &[String], exclude: &[String]) -> Result<()>;
 
     /// Differs whenever [`Feed::sources`] or [`Feed::outlook`] may. It is asked in every round.
-    fn stamp(&self, db: &mut Connection) -> Result<Vec<Vec<Value>>>;
+    fn stamp(&self, db: &mut Db) -> Result<Vec<Vec<Value>>>;
 
     /// The wanted tables that have this feed. `held` says where the sync stands in one.
     fn sources(
         &self,
-        db: &mut Connection,
+        db: &mut Db,
         wanted: &dyn Fn(&TableName) -> bool,
         held: &dyn Fn(&TableName) -> Option<(i32, Position)>,
     ) -> Result<Vec<Source>>;
 
     /// What lies ahead of a copy that stands at `from`, and had all values as of `filled`.
-    fn outlook(
-        &self,
-        db: &mut Connection,
-        source: &Source,
-        from: Position,
-        filled: Position,
-    ) -> Result<Outlook>;
+    fn outlook(&self, db: &mut Db, source: &Source, from: Position, filled: Position) -> Result<Outlook>;
 
     /// A position from which changes can be read, and all before which later snapshots see: the
     /// newest, or with `earliest` the oldest.
-    fn start(&mut self, db: &mut Connection, source: &Source, earliest: bool) -> Result<Position>;
+    fn start(&mut self, db: &mut Db, source: &Source, earliest: bool) -> Result<Position>;
 
     /// Makes the feed as current as it may, and returns a position past all that has committed. `None`
     /// if the feed is behind and may not catch up.
-    fn present(&mut self, db: &mut Connection, stop: &Stop) -> Result<Option<Position>>;
+    fn present(&mut self, db: &mut Db, stop: &Stop) -> Result<Option<Position>>;
 
     /// Marks the present, for [`Feed::past`].
-    fn mark(&mut self, db: &mut Connection) -> Result<Position>;
+    fn mark(&mut self, db: &mut Db) -> Result<Position>;
 
     /// A position past all that had committed at a mark, if the feed has come that far.
-    fn past(&mut self, db: &mut Connection, mark: Position, stop: &Stop) -> Result<Option<Position>>;
+    fn past(&mut self, db: &mut Db, mark: Position, stop: &Stop) -> Result<Option<Position>>;
 
     /// The newest position, at little cost.
-    fn head(&self, db: &mut Connection) -> Result<Position>;
+    fn head(&self, db: &mut Db) -> Result<Position>;
 
     /// Fixes the view of a snapshot that has just begun, so that no DDL can empty what it reads of
     /// these sources. Returns its newest position.
-    fn pin(&mut self, db: &mut Connection, sources: &[&Source]) -> Result<Position>;
+    fn pin(&mut self, db: &mut Db, sources: &[&Source]) -> Result<Position>;
+
+    /// Whether a read may have rows from past its position.
+    fn reads_ahead(&self, _db: &Db) -> bool {
+        false
+    }
 
     /// How far one batch should go from these positions, at most to `limit`. A feed that cannot stop
     /// short goes to the snapshot's newest position.
-    fn window(&self, db: &mut Connection, lanes: &[(&Source, Position)], limit: Position) -> Result<Window>;
+    fn window(&self, db: &mut Db, lanes: &[(&Source, Position)], limit: Position) -> Result<Window>;
 
     /// A query for one table's changes. It has the columns of an event, and these under their aliases.
-    fn changes(&self, db: &mut Connection, source: &Source, reading: &Reading) -> Result<Changes>;
+    fn changes(&self, db: &mut Db, source: &Source, reading: &Reading) -> Result<Changes>;
 
     /// The first columns of an event, as SQL, for a row of a load that starts at `start`.
-    fn load_event(
-        &self,
-        db: &mut Connection,
-        start: Position,
-        load: i64,
-        operation: i64,
-    ) -> Result<Vec<String>>;
+    fn load_event(&self, db: &mut Db, start: Position, load: i64, operation: i64) -> Result<Vec<String>>;
 
-    fn wait(&mut self, db: &mut Connection, timeout: Duration) -> Result<()>;
+    fn wait(&mut self, db: &mut Db, timeout: Duration) -> Result<()>;
 
-    fn backlog(&self, db: &mut Connection, position: Position) -> Result<Backlog>;
+    fn backlog(&mut self, db: &mut Db, position: Position) -> Result<Backlog>;
 }
 
 /// A table, as its feed has it.
@@ -119,6 +114,8 @@ pub(crate) struct SourceColumn {
     pub may_hide_values: bool,
     /// As SQL. It is known only where a row filter may need it.
     pub collation: Option<String>,
+    /// What it is in a SQL Server.
+    pub native: Option<rowtide_sqlserver::Column>,
 }
 
 pub(crate) enum Outlook {
@@ -157,13 +154,22 @@ pub(crate) struct Changes {
 }
 
 /// What a sync has yet to read.
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Backlog {
     pub since: Option<Timestamp>,
     /// When cleanup stops waiting for it.
     pub expires: Option<Timestamp>,
     /// Why the feed itself is behind, if it is.
     pub stall: Option<String>,
+}
+
+impl Window {
+    /// `edges` has each lane's first LSN, and that at which its batch is full.
+    fn of_edges(edges: &[[Option<Lsn>; 2]], limit: Lsn) -> Window {
+        let to = edges.iter().filter_map(|[_, full]| *full).fold(limit, Lsn::min);
+        let has_changes = edges.iter().map(|[first, _]| first.is_some_and(|first| first <= to)).collect();
+        Window { to: Position::Lsn(to), has_changes }
+    }
 }
 
 impl Source {
@@ -178,6 +184,7 @@ impl Source {
             type_name: column.portable_type.clone(),
             may_hide_values: true,
             collation: None,
+            native: None,
         };
         let columns: Vec<_> = offered.map(column).collect();
         let key = table.primary_key().into_iter().flat_map(|index| &index.columns);

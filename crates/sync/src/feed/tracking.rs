@@ -20,7 +20,7 @@ pub(super) struct Tracking {
 }
 
 /// A position of another feed lies before everything.
-fn version(position: Position) -> i64 {
+pub(super) fn version(position: Position) -> i64 {
     match position {
         Position::Version(version) => version,
         Position::Lsn(_) => -1,
@@ -172,7 +172,7 @@ impl Feed for Tracking {
         Ok(())
     }
 
-    fn backlog(&self, db: &mut Connection, position: Position) -> Result<Backlog> {
+    fn backlog(&mut self, db: &mut Connection, position: Position) -> Result<Backlog> {
         let Some(settings) = tracking::settings(db)? else {
             return Ok(Backlog { stall: Some("no table is tracked".into()), ..Backlog::default() });
         };

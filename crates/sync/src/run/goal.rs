@@ -4,10 +4,12 @@ use std::thread::JoinHandle;
 
 use rowtide_db::{Connection, Result, Stop};
 
+use super::Job;
 use crate::definition::FeedKind;
-use crate::feed::{self, Position};
+use crate::feed::Position;
 use crate::registry::Stored;
 use crate::status::Phase;
+use crate::upstream::{SqlServer, Upstream};
 
 /// The position past all that had committed when the run began. It is known only once the feed has caught up.
 pub(super) struct Goal {
@@ -20,10 +22,14 @@ pub(super) struct Goal {
 impl Goal {
     /// A sync that only has to follow delivers a backlog while that is being captured. Any other
     /// waits, so that it starts no copy of columns that the backlog changes.
-    pub fn set(db: &mut Connection, sync: &Stored, stop: &Stop) -> Result<Goal> {
+    pub fn set(db: &mut Connection, job: &Job, sync: &Stored, stop: &Stop) -> Result<Goal> {
         let (feed, abandon) = (sync.definition.feed, Stop::default());
         let only_follows = sync.progress.revision == sync.revision
             && sync.progress.tables.iter().all(|table| table.phase == Phase::Following);
+        if job.server.is_some() {
+            let position = Some(present(&mut SqlServer::connect(job)?, feed, stop)?);
+            return Ok(Goal { position, search: None, abandon });
+        }
         if feed != FeedKind::Cdc || !only_follows {
             return Ok(Goal { position: Some(present(db, feed, stop)?), search: None, abandon });
         }
@@ -49,8 +55,8 @@ impl Drop for Goal {
 }
 
 /// The position to reach for all that has committed, or else for all that is captured.
-pub(crate) fn present(db: &mut Connection, feed: FeedKind, stop: &Stop) -> Result<Position> {
-    let mut feed = feed::open(feed);
+pub(crate) fn present<U: Upstream>(db: &mut U, feed: FeedKind, stop: &Stop) -> Result<Position> {
+    let mut feed = U::feed(feed);
     if let Some(position) = feed.present(db, stop)? {
         return Ok(position);
     }

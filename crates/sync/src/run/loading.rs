@@ -12,10 +12,11 @@ use crate::definition::Mode;
 use crate::feed::{Outlook, Position};
 use crate::shape::{Form, meta};
 use crate::target::{Action, Nature, Place, Step, Sweep};
+use crate::upstream::Upstream;
 
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
 
-impl Session<'_> {
+impl<U: Upstream> Session<'_, U> {
     pub fn loads(&self) -> Vec<(usize, Load)> {
         (0..self.tables.len()).filter_map(|table| Some((table, self.state(table).load.clone()?))).collect()
     }

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use rowtide_db::state::{Lease, binding, require_administrator};
 use rowtide_db::{Backoff, Connection, Error, ErrorKind, Location, Result, Stop};
+use rowtide_sqlserver::Url;
 
 use self::goal::Goal;
 pub(crate) use self::goal::present;
@@ -22,6 +23,7 @@ use crate::mask::MaskKey;
 use crate::registry::{self, Stored};
 use crate::target::Address;
 use crate::target::queue::Queue;
+use crate::upstream::SqlServer;
 
 /// How often a process that is not working looks whether it should be.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -32,7 +34,9 @@ const TRIES_WHEN_ONCE: u32 = 8;
 #[derive(Clone)]
 pub struct Job {
     pub name: String,
+    /// The database that keeps the sync. It is the one that is read, too, unless there is a `server`.
     pub source: Location,
+    pub server: Option<Url>,
     pub target: Address,
     /// Where a target that cannot keep its checkpoint has it kept.
     pub state: Location,
@@ -57,12 +61,21 @@ impl Job {
         Ok(Job {
             name,
             source: db.location(),
+            server: definition.server()?,
             target: target.map_or_else(|| definition.url.parse(), Ok)?,
             state: definition.state_url.map_or_else(|| Ok(db.location()), |url| url.parse())?,
             mask_key: None,
             replaces_source: false,
             queue: None,
         })
+    }
+
+    /// With a URL of its SQL Server that has the password, if one is given.
+    pub fn reading(self, server: Option<Url>) -> Result<Job> {
+        if server.is_some() && self.server.is_none() {
+            return Err(no_server(&self.name));
+        }
+        Ok(Job { server: server.or(self.server), ..self })
     }
 
     /// Waits until someone resumes, reloads, changes or removes the sync.
@@ -77,6 +90,11 @@ impl Job {
             }
         }
     }
+}
+
+pub(crate) fn no_server(sync: &str) -> Error {
+    Error::invalid(format!("the sync {sync} reads the database that keeps it, and no SQL Server"))
+        .fix("give that database as --db, or name another sync")
 }
 
 pub(crate) fn lease_name(sync: &str) -> String {
@@ -138,14 +156,18 @@ fn attend(job: &mut Job, until: Until, stop: &Stop) -> Result<()> {
             return Err(Error::invalid("it is paused").fix(format!("run `rowtide sync resume {}`", job.name)));
         }
         if until == Until::CaughtUp && goal.is_none() {
-            goal = Some(Goal::set(&mut db, &sync, stop)?);
+            goal = Some(Goal::set(&mut db, job, &sync, stop)?);
         }
         let waiting = if sync.is_paused {
             "is paused"
         } else if let Some(lease) = Lease::try_acquire(&mut db, &lease_name(&job.name))? {
             let keeper = Keeper::start(db, lease, &job.name);
-            let outcome = Session::open(job, &sync.definition, &keeper, stop)
-                .and_then(|mut session| session.run(goal.as_mut()));
+            let outcome = match job.server {
+                None => Session::<Connection>::open(job, &sync.definition, &keeper, stop)
+                    .and_then(|mut session| session.run(goal.as_mut())),
+                Some(_) => Session::<SqlServer>::open(job, &sync.definition, &keeper, stop)
+                    .and_then(|mut session| session.run(goal.as_mut())),
+            };
             let kept = keeper.finish();
             if outcome? {
                 return kept.map(drop);

@@ -20,13 +20,14 @@ use crate::rows::Encoding;
 use crate::shape::{Form, Shape, name_clash};
 use crate::status::{Phase, TableProgress};
 use crate::target::{Action, Habits, Step, Sweep};
+use crate::upstream::Upstream;
 
-impl Session<'_> {
+impl<U: Upstream> Session<'_, U> {
     /// Returns false if the sync is paused, removed, or now has another target.
     pub fn plan(&mut self) -> Result<bool> {
         self.courier.settle()?;
         let stamp = self.feed.stamp(&mut self.db)?;
-        let Some(mut sync) = registry::find(&mut self.db, &self.job.name)?.filter(|sync| !sync.is_paused)
+        let Some(mut sync) = registry::find(self.db.home(), &self.job.name)?.filter(|sync| !sync.is_paused)
         else {
             return Ok(false);
         };
@@ -42,7 +43,7 @@ impl Session<'_> {
         let before = json::write(&sync.definition);
         sync.definition.follow(&sources).into_iter().for_each(|notice| self.notice(notice));
         if json::write(&sync.definition) != before {
-            sync = registry::update(&mut self.db, &sync.name, |_, definition| {
+            sync = registry::update(self.db.home(), &sync.name, |_, definition| {
                 definition.follow(&sources);
                 Ok(())
             })?;
@@ -179,7 +180,7 @@ impl Session<'_> {
         }
         // A dead letter is stored as values, and must be replaced even by a row that comes and goes.
         let encoding = if sorter.is_some() { Encoding::Values } else { inspection.encoding };
-        let may_be_ahead = self.habits.may_be_ahead || sorter.is_some();
+        let may_be_ahead = self.habits.may_be_ahead || sorter.is_some() || self.feed.reads_ahead(&self.db);
         planned.extraction.habits = Habits { may_be_ahead, ..self.habits };
         planned.extraction.prepare(encoding, self.job.mask_key.as_ref())?;
         if !inspection.has_table && state.live != Live::Absent {

@@ -7,8 +7,9 @@ use super::session::Session;
 use crate::dead_letters::Sorter;
 use crate::definition::OnReject;
 use crate::registry::Stored;
+use crate::upstream::Upstream;
 
-impl Session<'_> {
+impl<U: Upstream> Session<'_, U> {
     /// Gives the courier a sorter if the sync needs one.
     pub fn appoint_sorter(&mut self, sync: &Stored) -> Result<()> {
         let is_needed = sync.definition.on_reject == OnReject::DeadLetter || sync.dead_letters > 0;

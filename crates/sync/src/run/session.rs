@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rowtide_db::state::binding;
-use rowtide_db::{Connection, Error, ErrorKind, Result, Stop, Value};
+use rowtide_db::{Error, ErrorKind, Result, Stop, Value};
 
 use super::Job;
 use super::courier::Courier;
@@ -13,23 +12,25 @@ use super::keeper::Keeper;
 use super::state::{self, Live, States, TableState};
 use crate::definition::{Definition, Mode};
 use crate::extract::{Chunker, Extraction};
-use crate::feed::{self, Feed, Position};
+use crate::feed::{Backlog, Feed, Position};
 use crate::json;
 use crate::rows::Spool;
 use crate::status::{Phase, Progress, TableProgress};
 use crate::target::{Checkpoint, Claimant, Habits, Nature, Place, Step};
+use crate::upstream::Upstream;
 
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 const GOAL_WAIT: Duration = Duration::from_millis(10);
 /// A position that moves with no change for this sync is saved only this often.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
+const LOOK_AT_BACKLOG_EVERY: Duration = Duration::from_secs(2);
 
-pub(super) struct Session<'a> {
+pub(super) struct Session<'a, U> {
     pub job: Job,
     pub keeper: &'a Keeper,
     pub stop: &'a Stop,
-    pub db: Connection,
-    pub feed: Box<dyn Feed>,
+    pub db: U,
+    pub feed: Box<dyn Feed<U>>,
     pub courier: Courier,
     pub nature: Nature,
     pub habits: Habits,
@@ -42,6 +43,8 @@ pub(super) struct Session<'a> {
     saved: (Option<Position>, Instant),
     /// Until then, changes gather for a target that wants few, large commits.
     next_round: Instant,
+    /// As last seen, for a source that `status` cannot ask.
+    backlog: Option<(Backlog, Instant)>,
 
     /// The plan, which holds while the stamp and the revision do.
     pub tables: Vec<Planned>,
@@ -78,18 +81,16 @@ pub(super) struct Round {
     pub is_joined: bool,
 }
 
-impl<'a> Session<'a> {
+impl<'a, U: Upstream> Session<'a, U> {
     pub fn open(
         job: &mut Job,
         definition: &Definition,
         keeper: &'a Keeper,
         stop: &'a Stop,
-    ) -> Result<Session<'a>> {
-        let mut db = job.source.connect()?;
-        // Ranges of an index are best read in its order, whatever the statistics say.
-        db.batch(db.engine().pick("SET enable_bitmapscan = off; SET random_page_cost = 1.1", ""))?;
+    ) -> Result<Session<'a, U>> {
+        let mut db = U::connect(job)?;
         let mut target = job.target.open(job, stop)?;
-        let source_id = binding::database_id(&mut db)?;
+        let source_id = db.id()?;
         let checkpoint = target.claim(&Claimant {
             sync: job.name.clone(),
             source_id,
@@ -101,7 +102,7 @@ impl<'a> Session<'a> {
             keeper,
             stop,
             db,
-            feed: feed::open(definition.feed),
+            feed: U::feed(definition.feed),
             nature: target.nature(),
             habits: target.habits(),
             courier: Courier::new(target, keeper.outbox.clone()),
@@ -111,6 +112,7 @@ impl<'a> Session<'a> {
             stored_states: None,
             saved: (checkpoint.position, Instant::now()),
             next_round: Instant::now(),
+            backlog: None,
             tables: Vec::new(),
             missing: Vec::new(),
             stamp: None,
@@ -126,6 +128,9 @@ impl<'a> Session<'a> {
             let end = goal.as_deref_mut().map_or(Ok(None), Goal::position)?;
             if (self.stamp.is_none() || self.keeper.revision() > self.revision) && !self.plan()? {
                 break;
+            }
+            if self.backlog.as_ref().is_none_or(|(_, seen)| seen.elapsed() >= LOOK_AT_BACKLOG_EVERY) {
+                self.report_backlog()?;
             }
             if goal.is_none() && Instant::now() < self.next_round {
                 self.stop.sleep(IDLE_WAIT.min(self.habits.interval));
@@ -171,7 +176,18 @@ impl<'a> Session<'a> {
         if self.saved.0 != self.position {
             self.send(Vec::new())?;
         }
-        self.courier.settle().map(drop)
+        self.courier.settle()?;
+        self.report_backlog()
+    }
+
+    /// The home has no password for a source elsewhere, so it is told how the sync stands there.
+    fn report_backlog(&mut self) -> Result<()> {
+        let needs = self.states.values().filter_map(|state| state.needs(self.position));
+        let Some(position) = needs.min().filter(|_| !U::IS_HOME) else { return Ok(()) };
+        self.courier.settle()?;
+        self.backlog = Some((self.feed.backlog(&mut self.db, position)?, Instant::now()));
+        *self.keeper.outbox.lock().expect("no holder panics") = Some(self.progress());
+        Ok(())
     }
 
     fn require_named_tables(&self) -> Result<()> {
@@ -251,6 +267,10 @@ impl<'a> Session<'a> {
                 let extraction = &tables[lane.table].extraction;
                 read.push((*lane, extraction.changes(db, &**feed, (lane.from, to), lane.place, &spool)?));
             }
+            // A source elsewhere may have no snapshot, and its cleanup does not wait.
+            if !U::IS_HOME && Some(feed.stamp(db)?) != *planned {
+                return Ok(None);
+            }
             Ok(Some((Round { to, steps: Vec::new(), has_more: to < head, is_joined }, read)))
         })?;
         let Some((mut round, read)) = outcome else {
@@ -320,6 +340,8 @@ impl<'a> Session<'a> {
             }
         };
         let tables = self.tables.iter().map(table).chain(self.missing.iter().map(|(table, _)| table.clone()));
-        Progress { revision: self.revision, tables: tables.collect() }
+        let backlog = self.backlog.as_ref().map(|(backlog, _)| backlog.clone());
+        let elsewhere = (!U::IS_HOME).then(|| backlog.unwrap_or_default());
+        Progress { revision: self.revision, tables: tables.collect(), elsewhere }
     }
 }

@@ -8,14 +8,17 @@ use std::sync::Arc;
 
 use rowtide_db::{Error, Location, Result, Stop, without_password};
 use rowtide_model::TableName;
+use rowtide_sqlserver::{Digits, Url};
 
 use super::database::Database;
 use super::json_lines::JsonLines;
 use super::queue::Procedure;
+use super::readback::Readback;
 use super::service::{self, Service};
+use super::sql_server::{self, SqlServer};
 use super::{Checkpoints, Nature, Target};
 use crate::Job;
-use crate::definition::Definition;
+use crate::definition::{Definition, Mode};
 
 /// Where a target is. It prints without its password.
 #[derive(Clone)]
@@ -28,6 +31,7 @@ pub struct Address {
 #[derive(Clone)]
 enum Kind {
     Database(Location),
+    SqlServer(Url),
     StandardOutput,
     Queue(Procedure),
     Service(Arc<dyn Service>),
@@ -36,7 +40,7 @@ enum Kind {
 impl Address {
     pub fn nature(&self) -> Nature {
         match &self.kind {
-            Kind::Database(_) => Nature::Tables,
+            Kind::Database(_) | Kind::SqlServer(_) => Nature::Tables,
             Kind::StandardOutput | Kind::Queue(_) => Nature::Stream,
             Kind::Service(service) => service.nature(),
         }
@@ -45,6 +49,7 @@ impl Address {
     /// Refuses a sync that this target could not run.
     pub(crate) fn check(&self, definition: &Definition) -> Result<()> {
         match &self.kind {
+            Kind::SqlServer(_) if definition.mode == Mode::History => Err(sql_server::no_history()),
             Kind::Service(service) => service.check(definition),
             _ => Ok(()),
         }
@@ -54,18 +59,10 @@ impl Address {
     pub fn open(&self, job: &Job, stop: &Stop) -> Result<Box<dyn Target>> {
         Ok(match &self.kind {
             Kind::Database(location) => {
-                if let Location::Sqlite(path) = location
-                    && !path.exists()
-                {
-                    File::options().create(true).append(true).open(path).map_err(|error| {
-                        Error::invalid(format!("cannot create {}: {error}", path.display()))
-                            .fix("name a file in a folder that exists and that you may write")
-                    })?;
-                    // Readers and the sync then never wait for each other.
-                    location.connect()?.batch("PRAGMA journal_mode = WAL")?;
-                }
+                create_if_missing(location)?;
                 Box::new(Database::open(location)?)
             }
+            Kind::SqlServer(url) => Box::new(SqlServer::open(url)?),
             Kind::Queue(procedure) => procedure.open(job)?,
             Kind::StandardOutput => {
                 let output = BufWriter::with_capacity(64 * 1024, std::io::stdout());
@@ -75,7 +72,7 @@ impl Address {
         })
     }
 
-    /// The database, if the target is one.
+    /// The database, if the target is a PostgreSQL or SQLite one.
     pub fn location(&self) -> Option<&Location> {
         match &self.kind {
             Kind::Database(location) => Some(location),
@@ -83,18 +80,45 @@ impl Address {
         }
     }
 
+    pub(crate) fn is_database(&self) -> bool {
+        matches!(self.kind, Kind::Database(_) | Kind::SqlServer(_))
+    }
+
     /// The database, unless it is a file that has yet to be made.
-    pub(crate) fn existing_database(&self) -> Option<&Location> {
-        self.location().filter(|location| !matches!(location, Location::Sqlite(path) if !path.exists()))
+    pub(crate) fn existing_database(&self) -> Result<Option<Box<dyn Target>>> {
+        Ok(match &self.kind {
+            Kind::Database(location) if !is_missing(location) => Some(Box::new(Database::open(location)?)),
+            Kind::SqlServer(url) => Some(Box::new(SqlServer::open(url)?)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn readback(&self) -> Result<Box<dyn Readback>> {
+        match &self.kind {
+            Kind::Database(location) => Ok(Box::new(Database::open(location)?)),
+            Kind::SqlServer(url) => Ok(Box::new(SqlServer::open(url)?)),
+            _ => Err(Error::invalid(format!("{self} cannot be read back")).fix("verify a database")),
+        }
+    }
+
+    /// How much of a SQL Server's times it holds.
+    pub(crate) fn digits(&self) -> Digits {
+        match &self.kind {
+            Kind::Database(Location::Postgres(_)) => Digits::Six,
+            Kind::Service(service) => service.digits(),
+            _ => Digits::Seven,
+        }
     }
 
     /// Whether the target takes two names for one table.
     pub(crate) fn confuses(&self, a: &TableName, b: &TableName) -> bool {
-        if let Kind::Service(service) = &self.kind {
-            return service.name_of(a) == service.name_of(b);
+        let in_server = |name| sql_server::place(name).to_string().to_lowercase();
+        match &self.kind {
+            Kind::Database(Location::Sqlite(_)) => a.table.eq_ignore_ascii_case(&b.table),
+            Kind::SqlServer(_) => in_server(a) == in_server(b),
+            Kind::Service(service) => service.name_of(a) == service.name_of(b),
+            _ => a == b,
         }
-        a == b
-            || matches!(self.location(), Some(Location::Sqlite(_))) && a.table.eq_ignore_ascii_case(&b.table)
     }
 
     /// The URL as it was given, less any password.
@@ -112,11 +136,27 @@ impl Address {
     pub(crate) fn label(&self) -> String {
         match &self.kind {
             Kind::Database(location) => location.label(),
+            Kind::SqlServer(url) => url.database().into(),
             Kind::StandardOutput => "stdout".into(),
             Kind::Queue(_) => "queue".into(),
             Kind::Service(service) => service.label().into(),
         }
     }
+}
+
+fn is_missing(location: &Location) -> bool {
+    matches!(location, Location::Sqlite(path) if !path.exists())
+}
+
+/// Makes an empty database, if the location is a SQLite file that is not there.
+pub fn create_if_missing(location: &Location) -> Result<()> {
+    let (Location::Sqlite(path), true) = (location, is_missing(location)) else { return Ok(()) };
+    File::options().create(true).append(true).open(path).map_err(|error| {
+        Error::invalid(format!("cannot create {}: {error}", path.display()))
+            .fix("name a file in a folder that exists and that you may write")
+    })?;
+    // Readers and the sync then never wait for each other.
+    location.connect()?.batch("PRAGMA journal_mode = WAL")
 }
 
 impl FromStr for Address {
@@ -129,6 +169,9 @@ impl FromStr for Address {
         }
         if let Some(procedure) = Procedure::parse(text)? {
             return Ok(Address { url: procedure.to_string(), kind: Kind::Queue(procedure) });
+        }
+        if let Some(url) = Url::detect(text).map_err(|error| error.context("the target"))? {
+            return Ok(Address { url: url.storable().into(), kind: Kind::SqlServer(url) });
         }
         if let Some((service, url)) = service::parse(text).map_err(|error| error.context("the target"))? {
             return Ok(Address { kind: Kind::Service(service), url });
@@ -149,6 +192,7 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
             Kind::Database(location) => location.fmt(f),
+            Kind::SqlServer(url) => url.fmt(f),
             Kind::StandardOutput => f.write_str("standard output"),
             Kind::Queue(procedure) => procedure.fmt(f),
             Kind::Service(service) => service.fmt(f),

@@ -57,6 +57,10 @@ pub(crate) fn other_source(sync: &str) -> Error {
         .fix("check --db and --to; give this sync its own --name; or add --replace-source to start over")
 }
 
+pub(super) fn taken_over(sync: &str) -> Error {
+    Error::new(ErrorKind::Busy, format!("another process has taken over the sync {sync}"))
+}
+
 /// The right to save one sync's checkpoint.
 pub(crate) struct Claim {
     pub sync: String,
@@ -101,7 +105,7 @@ impl Claim {
              WHERE name = $1 AND fence = $2",
             params![&self.sync, self.fence, json::write(&checkpoint.position), tables],
         )?;
-        if saved == 0 { Err(self.lost()) } else { Ok(()) }
+        if saved == 0 { Err(taken_over(&self.sync)) } else { Ok(()) }
     }
 
     pub fn confirm(&mut self, checkpoint: &Checkpoint) {
@@ -111,11 +115,7 @@ impl Claim {
     pub fn check(&self, db: &mut Connection) -> Result<()> {
         let fence =
             db.query_opt("SELECT fence FROM rowtide.checkpoints WHERE name = $1", params![&self.sync])?;
-        if fence == Some(self.fence) { Ok(()) } else { Err(self.lost()) }
-    }
-
-    fn lost(&self) -> Error {
-        Error::new(ErrorKind::Busy, format!("another process has taken over the sync {}", self.sync))
+        if fence == Some(self.fence) { Ok(()) } else { Err(taken_over(&self.sync)) }
     }
 }
 

@@ -16,11 +16,14 @@ mod json_lines;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod meilisearch;
+mod ownership;
 #[cfg(any(feature = "delta", feature = "kafka"))]
 mod parsing;
 pub mod queue;
+pub(crate) mod readback;
 mod rejected;
 mod service;
+mod sql_server;
 mod url;
 mod webhook;
 
@@ -31,7 +34,7 @@ use rowtide_db::state::consumers::Position;
 use rowtide_db::{Error, Result, Value};
 use serde::{Deserialize, Serialize};
 
-pub use self::address::Address;
+pub use self::address::{Address, create_if_missing};
 pub use self::checkpoints::Checkpoints;
 use crate::rows::{Encoding, Net, Rows};
 use crate::shape::Shape;
@@ -68,6 +71,11 @@ pub trait Target: Send {
     fn rejections(&mut self, _steps: &[Step]) -> Result<Vec<Rejection>> {
         Ok(Vec::new())
     }
+}
+
+fn onto_itself(shape: &Shape) -> Error {
+    Error::invalid(format!("{} would be synced onto itself", shape.source))
+        .fix("give another --to, --schema or --rename")
 }
 
 /// A row that a target refuses for what it holds.

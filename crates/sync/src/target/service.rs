@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rowtide_db::{Error, Result, Stop};
 use rowtide_model::TableName;
+use rowtide_sqlserver::Digits;
 
 use super::{Nature, Target, meilisearch, webhook};
 use crate::Job;
@@ -17,6 +18,11 @@ pub(super) trait Service: fmt::Display + Send + Sync {
 
     fn nature(&self) -> Nature {
         Nature::Stream
+    }
+
+    /// How much of a SQL Server's times it holds.
+    fn digits(&self) -> Digits {
+        Digits::Seven
     }
 
     /// What the service calls a table.

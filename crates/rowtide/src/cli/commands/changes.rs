@@ -1,3 +1,5 @@
+mod sql_server;
+
 use std::io::{BufWriter, stdout};
 
 use rowtide::capture::jobs::{self, CatchUp};
@@ -53,6 +55,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
+    if let Some(url) = context.sql_server_or(None)? {
+        return sql_server::run(&arguments, &url);
+    }
     let mut db = context.connect()?;
     if let Some(version) = arguments.version {
         return super::tracked_changes::print(&mut db, &arguments.tables, version, arguments.format);
@@ -61,9 +66,9 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
     if arguments.to.is_none() {
         catch_up(&mut db)?;
     }
-    let names_one_table = matches!(&arguments.tables[..], [table] if !table.contains(['*', '?']));
     let out = BufWriter::with_capacity(1 << 16, stdout().lock());
-    let mut printer = ChangePrinter::new(out, arguments.format, context.location()?, !names_one_table);
+    let mut printer =
+        ChangePrinter::new(out, arguments.format, context.location()?, !arguments.names_one_table());
     if !arguments.follow {
         let selected = read::select(&mut db, &window)?;
         return arguments.print(&mut db, &selected, &mut printer);
@@ -87,6 +92,18 @@ fn catch_up(db: &mut Connection) -> Result<()> {
 }
 
 impl Arguments {
+    fn names_one_table(&self) -> bool {
+        matches!(&self.tables[..], [table] if !table.contains(['*', '?']))
+    }
+
+    fn net_filter(&self) -> NetFilter {
+        match () {
+            () if self.merge => NetFilter::AllWithMerge,
+            () if self.mask || self.format == RowFormat::Table => NetFilter::AllWithMask,
+            () => NetFilter::All,
+        }
+    }
+
     fn window(&self, db: &mut Connection) -> Result<Window> {
         let mut edge = |lsn: Option<Lsn>, time: &Option<String>| match time {
             Some(text) => moment(db, text).map(|time| Some(Edge::Time(time))),
@@ -112,15 +129,11 @@ impl Arguments {
     ) -> Result<()> {
         selected.notices.iter().for_each(|notice| eprintln!("note: {}", printable(notice)));
         let is_for_people = self.format == RowFormat::Table;
-        printer.begin(selected, self.net)?;
+        let instances = selected.selections.iter().map(|selection| &selection.instance).chain(&selected.idle);
+        printer.begin(&instances.collect::<Vec<_>>(), self.net)?;
         if self.net {
-            let filter = match () {
-                () if self.merge => NetFilter::AllWithMerge,
-                () if self.mask || is_for_people => NetFilter::AllWithMask,
-                () => NetFilter::All,
-            };
             for selection in &selected.selections {
-                read::net_changes(db, selection, filter, |change| {
+                read::net_changes(db, selection, self.net_filter(), |change| {
                     printer.print(&selection.instance, change)
                 })?;
             }

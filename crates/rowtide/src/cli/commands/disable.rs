@@ -1,3 +1,4 @@
+use rowtide::sqlserver::cdc;
 use rowtide::{Result, capture};
 
 use crate::cli::Context;
@@ -16,16 +17,26 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
-    let mut db = context.connect()?;
-    let disabled = if arguments.all {
-        capture::disable_all(&mut db)?
-    } else {
-        capture::disable(&mut db, &arguments.tables)?
+    let disabled: Vec<_> = match context.connect_to_sql_server()? {
+        Some(mut server) => {
+            let instances = cdc::select(&mut server, &arguments.tables)?;
+            cdc::disable(&mut server, &instances)?;
+            instances.into_iter().map(|instance| (instance.table, instance.name)).collect()
+        }
+        None => {
+            let db = &mut context.connect()?;
+            let instances = if arguments.all {
+                capture::disable_all(db)?
+            } else {
+                capture::disable(db, &arguments.tables)?
+            };
+            instances.into_iter().map(|instance| (instance.source, instance.name)).collect()
+        }
     };
     if disabled.is_empty() {
         say!("No table was captured.")?;
     }
-    disabled.iter().try_for_each(|instance| {
-        say!("{}", printable(format!("Disabled {} ({}).", instance.source, instance.name)))
-    })
+    disabled
+        .iter()
+        .try_for_each(|(table, instance)| say!("{}", printable(format!("Disabled {table} ({instance})."))))
 }

@@ -1,6 +1,7 @@
 use rowtide::capture::{self, EnableOptions, Instance, OnTruncate};
 use rowtide::catalog::{parse_identifier, parse_identifiers};
-use rowtide::{Connection, Engine, Result};
+use rowtide::sqlserver::{Server, cdc};
+use rowtide::{Connection, Engine, Error, Result};
 
 use crate::cli::Context;
 use crate::cli::output::{printable, say};
@@ -26,7 +27,7 @@ pub struct Arguments {
     /// A role that readers must also belong to
     #[arg(long)]
     role: Option<String>,
-    /// Where the change table is stored
+    /// Where the change table is stored: a tablespace, or in SQL Server a filegroup
     #[arg(long)]
     tablespace: Option<String>,
     /// Store a TRUNCATE as deletes, as a gap, or make it fail [default: record]
@@ -38,6 +39,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
+    if let Some(mut server) = context.connect_to_sql_server()? {
+        return run_on_server(arguments, &mut server);
+    }
     let mut db = context.connect()?;
     let engine = db.engine();
     let name = |typed: Option<String>| typed.map(|text| parse_identifier(engine, &text)).transpose();
@@ -62,6 +66,36 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
         say!("{}", what_is_kept(&mut db)?)?;
     }
     Ok(())
+}
+
+fn run_on_server(arguments: Arguments, server: &mut Server) -> Result<()> {
+    if arguments.on_truncate.is_some_and(|choice| choice != OnTruncate::Refuse) {
+        return Err(
+            Error::invalid("SQL Server refuses to truncate a captured table").fix("leave out --on-truncate")
+        );
+    }
+    // T-SQL reads a name as SQLite does.
+    let name = |typed: Option<String>| typed.map(|text| parse_identifier(Engine::Sqlite, &text)).transpose();
+    let options = cdc::EnableOptions {
+        instance: arguments.instance.map(|name| name.trim().into()),
+        columns: arguments.columns.map(|text| parse_identifiers(Engine::Sqlite, &text)).transpose()?,
+        index: name(arguments.index)?,
+        role: name(arguments.role)?,
+        filegroup: name(arguments.tablespace)?,
+        exclude: arguments.exclude,
+        dry_run: arguments.dry_run,
+    };
+    let enabled = cdc::enable(server, &arguments.tables, &options)?;
+    let verb = if options.dry_run { "Would capture" } else { "Capturing" };
+    for (verb, tables) in [(verb, &enabled.created), ("Already capturing", &enabled.unchanged)] {
+        for (table, instance) in tables {
+            say!("{}", printable(format!("{verb} {table} as {instance}, into cdc.{instance}_CT.")))?;
+        }
+    }
+    enabled.notices.iter().try_for_each(|notice| say!("{}", printable(notice)))?;
+    say!(
+        "SQL Server keeps its log until the Agent's capture job has read it. A table made later needs its own enabling."
+    )
 }
 
 fn describe(verb: &str, engine: Engine, instance: &Instance) -> String {

@@ -1,8 +1,10 @@
 use clap::builder::BoolishValueParser;
 use jiff::Unit;
 use rowtide::capture::jobs::{self, Job, JobChange, JobKind};
+use rowtide::sqlserver::Server;
+use rowtide::sqlserver::cdc::{self, jobs as agent};
 use rowtide::time::parse_duration;
-use rowtide::{Connection, Result};
+use rowtide::{Connection, Error, Result};
 
 use crate::cli::Context;
 use crate::cli::output::{ReportFormat, print_json, printable, say};
@@ -87,19 +89,76 @@ impl From<Kind> for JobKind {
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
+    if let Some(mut server) = context.connect_to_sql_server()? {
+        return run_on_server(arguments.action, &mut server);
+    }
     let mut db = context.connect()?;
     let changed = match arguments.action {
         Action::Show { job, format } => return show(&mut db, job, format),
         Action::Set { job, settings } => {
             let change = settings.into_change()?;
-            let is_for_cleanup = change.retention.or(change.threshold).or(change.consumer_limit).is_some();
-            let kind = job.unwrap_or(if is_for_cleanup { Kind::Cleanup } else { Kind::Capture });
-            jobs::change_job(&mut db, kind.into(), &change)?
+            jobs::change_job(&mut db, kind_for(job, &change), &change)?
         }
         Action::Start { job } => jobs::start_job(&mut db, job.into())?,
         Action::Stop { job } => jobs::stop_job(&mut db, job.into())?,
     };
     say!("{}", describe(&changed))
+}
+
+fn run_on_server(action: Action, server: &mut Server) -> Result<()> {
+    cdc::require_enabled(server)?;
+    let name = |kind: Kind| JobKind::from(kind).name();
+    match action {
+        Action::Show { job, format } => {
+            let mut jobs = agent::list(server)?;
+            jobs.retain(|it| job.is_none_or(|kind| it.job_type == name(kind)));
+            match format {
+                ReportFormat::Json => print_json(&jobs),
+                ReportFormat::Text => jobs.iter().try_for_each(|job| say!("{}", describe_on_server(job))),
+            }
+        }
+        Action::Set { job, settings } => {
+            let change = settings.into_change()?;
+            set_on_server(server, kind_for(job, &change), change)
+        }
+        Action::Start { job } => {
+            agent::start(server, name(job)).and_then(|()| say!("{} job: started", name(job)))
+        }
+        Action::Stop { job } => {
+            agent::stop(server, name(job)).and_then(|()| say!("{} job: stopped", name(job)))
+        }
+    }
+}
+
+fn set_on_server(server: &mut Server, kind: JobKind, change: JobChange) -> Result<()> {
+    let JobChange { maxtrans, maxscans, continuous, pollinginterval, retention, threshold, .. } = change;
+    if change.consumer_limit.is_some() || change.schedule.is_some() {
+        return Err(Error::invalid("SQL Server's jobs have no --consumer-limit or --schedule")
+            .fix("give a longer --retention, or schedule the job in SQL Server Agent"));
+    }
+    let change = agent::JobChange { maxtrans, maxscans, continuous, pollinginterval, retention, threshold };
+    agent::change(server, kind.name(), &change)?;
+    agent::find(server, kind.name())?.iter().try_for_each(|job| say!("{}", describe_on_server(job)))?;
+    if kind == JobKind::Capture {
+        say!("SQL Server takes that up after `rowtide job stop` and `rowtide job start`.")?;
+    }
+    Ok(())
+}
+
+/// The job that is named, or else the one that the settings belong to.
+fn kind_for(named: Option<Kind>, change: &JobChange) -> JobKind {
+    let is_for_cleanup = change.retention.or(change.threshold).or(change.consumer_limit).is_some();
+    named.unwrap_or(if is_for_cleanup { Kind::Cleanup } else { Kind::Capture }).into()
+}
+
+pub fn describe_on_server(job: &agent::Job) -> String {
+    let agent::Job { job_type, maxtrans, maxscans, continuous, pollinginterval, retention, threshold } = job;
+    match job_type == JobKind::Capture.name() {
+        true => format!(
+            "capture job: maxtrans {maxtrans}, maxscans {maxscans}, continuous {continuous}, pollinginterval {pollinginterval} s"
+        ),
+        false => format!("cleanup job: retention {retention} min, threshold {threshold}"),
+    }
 }
 
 impl Settings {

@@ -66,8 +66,9 @@ pub enum Action {
     },
 }
 
-pub fn run(action: Action, context: &Context) -> Result<()> {
-    let db = &mut context.connect()?;
+pub fn run(action: Action, context: &Context, state: Option<&str>) -> Result<()> {
+    let to = if let Action::Finish { to, .. } = &action { to.as_deref() } else { None };
+    let (db, server) = &mut context.sync_home(to, state)?;
     match action {
         Action::List { format: ReportFormat::Json } => print_json(&sync::list(db)?),
         Action::List { .. } => match &sync::list(db)?[..] {
@@ -94,7 +95,8 @@ pub fn run(action: Action, context: &Context) -> Result<()> {
         }
         Action::Finish { name, to } => {
             let job = Job::stored(db, &name, to.as_deref().map(str::parse).transpose()?)?;
-            print_finished(&sync::finish(db, &rowtide::syncs::with_queue(job), &stop_on_signal()?)?)
+            let job = rowtide::syncs::with_queue(job.reading(server.take())?);
+            print_finished(&sync::finish(db, &job, &stop_on_signal()?)?)
         }
     }
 }
@@ -102,7 +104,7 @@ pub fn run(action: Action, context: &Context) -> Result<()> {
 fn print_finished(finished: &Finished) -> Result<()> {
     finished.verdicts.iter().try_for_each(super::verify::print_verdict)?;
     finished.sequences.iter().try_for_each(|sequence| say!("Advanced {}.", printable(sequence)))?;
-    finished.left_behind.iter().try_for_each(|table| say!("Not copied: {}", printable(table.to_string())))?;
+    finished.left_behind.iter().try_for_each(|table| say!("Not copied: {}", printable(table)))?;
     say!("Finished, and removed the sync. It copied no indexes, defaults, constraints, triggers or grants.")
 }
 

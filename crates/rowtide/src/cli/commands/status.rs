@@ -1,3 +1,5 @@
+mod sql_server;
+
 use jiff::Timestamp;
 use rowtide::{Result, capture, tracking};
 
@@ -10,9 +12,15 @@ use crate::cli::output::{ReportFormat, count, local_time, print_json, printable,
 pub struct Arguments {
     #[arg(long, default_value = "text")]
     format: ReportFormat,
+    /// For a SQL Server: also show the syncs that this database keeps
+    #[arg(long, value_name = "URL|FILE")]
+    state: Option<String>,
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
+    if let Some(url) = context.sql_server_or(None)? {
+        return sql_server::run(&arguments, &url);
+    }
     let status = rowtide::status(&mut context.connect()?)?;
     if arguments.format == ReportFormat::Json {
         return print_json(&status);
@@ -38,19 +46,25 @@ fn print_tracking(status: &tracking::Overview) -> Result<()> {
         tracking::Retention::from_minutes(status.retention_minutes)
     )?;
     status.patterns.iter().try_for_each(|pattern| say!("pattern: {}", printable(pattern)))?;
-    let row = |tracked: &tracking::TableOverview| {
-        vec![
-            tracked.table.clone(),
-            tracked.key.join(", "),
-            if tracked.tracks_columns { "yes" } else { "no" }.into(),
-            tracked.min_valid_version.map_or(String::new(), |version| version.to_string()),
-        ]
-    };
-    say!(
-        "\n{}",
-        table(&["TRACKED TABLE", "KEY", "COLUMNS", "MINIMUM VERSION"], status.tables.iter().map(row))
+    print_tracked(
+        status.tables.iter().map(|it| (&it.table, &it.key, it.tracks_columns, it.min_valid_version)),
     )?;
-    status.problems.iter().try_for_each(|problem| say!("problem: {}", printable(problem)))
+    print_problems(&status.problems)
+}
+
+/// Each table's name, key, whether it tracks columns, and minimum version.
+fn print_tracked<'a>(
+    tables: impl Iterator<Item = (&'a String, &'a Vec<String>, bool, Option<i64>)>,
+) -> Result<()> {
+    let rows = tables.map(|(name, key, tracks_columns, min)| {
+        let min = min.map_or(String::new(), |version| version.to_string());
+        vec![name.clone(), key.join(", "), if tracks_columns { "yes" } else { "no" }.into(), min]
+    });
+    say!("\n{}", table(&["TRACKED TABLE", "KEY", "COLUMNS", "MINIMUM VERSION"], rows))
+}
+
+fn print_problems(problems: &[String]) -> Result<()> {
+    problems.iter().try_for_each(|problem| say!("problem: {}", printable(problem)))
 }
 
 fn print_capture(status: &capture::Status) -> Result<()> {
@@ -84,5 +98,5 @@ fn print_capture(status: &capture::Status) -> Result<()> {
         ]
     };
     say!("\n{}", table(&["TABLE", "INSTANCE", "KEY", "MINIMUM LSN", ""], status.instances.iter().map(row)))?;
-    status.problems.iter().try_for_each(|problem| say!("problem: {}", printable(problem)))
+    print_problems(&status.problems)
 }

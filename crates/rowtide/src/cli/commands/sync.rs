@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use rowtide::config::{self, Config};
-use rowtide::sync::{self, FeedKind, Mask, Mode, OnGap, OnReject, Outline, Request, Until};
-use rowtide::{Error, Result};
+use rowtide::sync::{FeedKind, Mask, Mode, Names, OnGap, OnReject, Outline, Request, Until};
+use rowtide::{Error, Result, syncs};
 
 use super::manage_syncs;
 use crate::cli::output::{printable, say};
@@ -44,8 +44,8 @@ struct Options {
     /// Tables, or patterns such as 'sales.*'
     #[arg(value_name = "TABLE")]
     tables: Vec<String>,
-    /// The target: postgres://, a SQLite file, - for JSON lines, delta+file://, delta+s3://, kafka://,
-    /// queue:SERVER/PROCEDURE, meilisearch+http(s)://, or http(s):// for a webhook
+    /// The target: postgres://, sqlserver://, a SQLite file, - for JSON lines, delta+file://, delta+s3://,
+    /// kafka://, queue:SERVER/PROCEDURE, meilisearch+http(s)://, or http(s):// for a webhook
     #[arg(long, value_name = "URL|FILE|-")]
     to: Option<String>,
     /// A table or pattern that the patterns leave out
@@ -63,12 +63,16 @@ struct Options {
     /// stop or dead-letter, when the target will not take a row [default: stop]
     #[arg(long, value_name = "ACTION")]
     on_reject: Option<OnReject>,
-    /// The database that keeps the checkpoint of a target that cannot [default: the source]
-    #[arg(long, value_name = "URL|FILE")]
+    /// The database that keeps the checkpoint of a target that cannot [default: the source], and a sync
+    /// from SQL Server [default: the target]
+    #[arg(long, global = true, value_name = "URL|FILE")]
     state: Option<String>,
     /// The target's schema [default: the source's]
     #[arg(long)]
     schema: Option<String>,
+    /// keep, or lower for the target's names in lower case [default: keep]
+    #[arg(long, value_name = "CASE")]
+    names: Option<Names>,
     /// Sync only these columns
     #[arg(long, value_name = "[TABLE.]COLUMN", value_delimiter = ',')]
     columns: Vec<String>,
@@ -94,7 +98,7 @@ struct Options {
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
     if let Some(action) = arguments.action {
-        return manage_syncs::run(action, context);
+        return manage_syncs::run(action, context, arguments.options.state.as_deref());
     }
     let Arguments { options, name, reload, replace_source, .. } = arguments;
     let path = arguments.config.or_else(|| config::default_file().filter(|_| *options == Options::default()));
@@ -107,13 +111,20 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
     requests
         .iter_mut()
         .for_each(|request| (request.reload, request.replace_source) = (reload, replace_source));
-    let source = context.location_or(config.db.as_deref())?;
-    if arguments.dry_run {
-        let mut db = source.connect()?;
-        return requests.iter().try_for_each(|request| print_outline(&sync::preview(&mut db, request)?));
-    }
     let until = if arguments.once { Until::CaughtUp } else { Until::Stopped };
-    rowtide::syncs::run(&source, &requests, until, &stop_on_signal()?)
+    match context.sql_server_or(config.db.as_deref())? {
+        Some(server) if arguments.dry_run => requests.iter().try_for_each(|request| {
+            let (home, request) = syncs::rehome(&server, request)?;
+            print_outline(&syncs::preview(&home, &request)?)
+        }),
+        Some(server) => syncs::run_from(&server, &requests, until, &stop_on_signal()?),
+        None => match context.location_or(config.db.as_deref())? {
+            source if arguments.dry_run => {
+                requests.iter().try_for_each(|request| print_outline(&syncs::preview(&source, request)?))
+            }
+            source => syncs::run(&source, &requests, until, &stop_on_signal()?),
+        },
+    }
 }
 
 impl TryFrom<Options> for Request {
@@ -142,6 +153,7 @@ impl TryFrom<Options> for Request {
             on_gap: options.on_gap,
             on_reject: options.on_reject,
             schema: options.schema,
+            names: options.names,
             columns: options.columns,
             exclude_columns: options.exclude_columns,
             add_columns: options.add_columns,

@@ -1,8 +1,9 @@
 use clap::builder::BoolishValueParser;
 use jiff::Unit;
+use rowtide::sqlserver::{self, Server};
 use rowtide::time::parse_duration;
 use rowtide::tracking::{self, Retention, Settings};
-use rowtide::{Error, Result};
+use rowtide::{Error, Result, TableName};
 
 use crate::cli::Context;
 use crate::cli::output::{printable, say};
@@ -32,6 +33,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
+    if let Some(mut server) = context.connect_to_sql_server()? {
+        return run_on_server(arguments, &mut server);
+    }
     let db = &mut context.connect()?;
     let (settings, outcome) = db.transaction(|db| {
         let settings = arguments.applied_to(tracking::settings(db)?.unwrap_or_default())?;
@@ -49,10 +53,34 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
             say!("{}", printable(line + &function.unwrap_or_default()))?;
         }
     }
-    for name in outcome.skipped {
+    note_skipped(&outcome.skipped);
+    say!("Changes are kept for {}.", settings.retention)
+}
+
+fn run_on_server(arguments: Arguments, server: &mut Server) -> Result<()> {
+    if arguments.consumer_limit.is_some() {
+        return Err(Error::invalid("SQL Server's cleanup waits for no sync").fix("give a longer --retention"));
+    }
+    let options = sqlserver::tracking::TrackOptions {
+        retention_minutes: minutes(&arguments.retention)?,
+        exclude: arguments.exclude,
+        track_columns: arguments.track_columns,
+        auto_cleanup: arguments.auto_cleanup,
+    };
+    let outcome = sqlserver::tracking::track(server, &arguments.tables, &options)?;
+    outcome.tracked.iter().try_for_each(|name| say!("{} is tracked.", printable(name.to_string())))?;
+    note_skipped(&outcome.skipped);
+    if !server.allows_snapshots() {
+        eprintln!("note: for reads of whole transactions, run {}.", sqlserver::tracking::ALLOW_SNAPSHOTS);
+    }
+    let minutes = sqlserver::tracking::settings(server)?.map_or(0, |settings| settings.retention_minutes);
+    say!("Changes are kept for {}.", Retention::from_minutes(minutes.try_into().unwrap_or(i32::MAX)))
+}
+
+fn note_skipped(tables: &[TableName]) {
+    for name in tables {
         eprintln!("note: {} has no primary key, so it is not tracked.", printable(name.to_string()));
     }
-    say!("Changes are kept for {}.", settings.retention)
 }
 
 impl Arguments {

@@ -1,4 +1,4 @@
-use rowtide::{Result, tracking};
+use rowtide::{Result, sqlserver, tracking};
 
 use crate::cli::Context;
 use crate::cli::output::{printable, say};
@@ -12,7 +12,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
-    let ended = tracking::untrack_all(&mut context.connect()?, &arguments.tables)?;
+    let ended = match context.connect_to_sql_server()? {
+        Some(mut server) => sqlserver::tracking::untrack(&mut server, &arguments.tables)?,
+        None => tracking::untrack_all(&mut context.connect()?, &arguments.tables)?,
+    };
     if ended.is_empty() {
         say!("None of these tables is tracked.")?;
     }

@@ -22,18 +22,24 @@ pub struct Arguments {
     /// Mend the rows that differ, and remove those that the source lacks
     #[arg(long)]
     repair: bool,
+    /// For a SQL Server: the database that keeps the sync [default: the target]
+    #[arg(long, value_name = "URL|FILE")]
+    state: Option<String>,
     /// The most differing rows to list
     #[arg(long, default_value_t = 1000)]
     limit: u64,
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
-    let (mut db, stop) = (context.connect()?, stop_on_signal()?);
+    let (mut db, mut from) = context.sync_home(arguments.to.as_deref(), arguments.state.as_deref())?;
+    let stop = stop_on_signal()?;
     let mut target = arguments.to.as_deref().map(str::parse).transpose()?;
     if let Some(name) = &arguments.name {
-        target = Some(Job::stored(&mut db, name, target)?.target);
+        let job = Job::stored(&mut db, name, target)?.reading(from)?;
+        (target, from) = (Some(job.target), job.server);
     }
     let verification = Verification {
+        from,
         tables: arguments.tables,
         exclude: arguments.exclude,
         target: target.expect("the parser asks for a target or a name"),

@@ -6,7 +6,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use rowtide_db::{Connection, Error, Result, Value, quote};
+use rowtide_db::{Connection, Result, Value, quote};
 
 use super::merge::is_missing_from;
 use super::staging::{self, Staging};
@@ -15,18 +15,9 @@ use super::{history, list};
 use crate::rows::{Encoding, Rows};
 use crate::shape::{Form, Shape, meta};
 use crate::target::Place;
+use crate::target::readback::{Compare, Flaw, no_table};
 
-/// How a row of the target is wrong.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Flaw {
-    Missing,
-    /// The source has no such row.
-    Extra,
-    /// These columns differ.
-    Values(Vec<String>),
-}
-
-pub(crate) struct Comparison<'a> {
+pub(super) struct Comparison<'a> {
     db: &'a mut Connection,
     table: Table,
     staging: Staging,
@@ -42,8 +33,7 @@ impl<'a> Comparison<'a> {
     pub fn begin(db: &'a mut Connection, shape: &Arc<Shape>) -> Result<Comparison<'a>> {
         let table = Table::resolve(db, shape)?;
         if !table.exists {
-            return Err(Error::invalid(format!("the target has no table {}", table.name))
-                .fix("let the sync finish its first copy"));
+            return Err(no_table(&table.name));
         }
         let (whole, key) = (table.sql(Place::Table), list("", table.key()));
         let index = |name: &str| {
@@ -71,12 +61,19 @@ impl<'a> Comparison<'a> {
         Ok(Comparison { db, table, staging: Staging::default(), data, current, seen })
     }
 
-    pub fn encoding(&self) -> Encoding {
+    /// SQLite is slow to insert outside a transaction. One that writes only temporary tables takes
+    /// no write lock.
+    fn stage(&mut self, purpose: &str, places: &[usize], rows: &Rows) -> Result<String> {
+        self.db.snapshot(|db| self.staging.fill(db, &self.table, purpose, places, &[rows]))
+    }
+}
+
+impl Compare for Comparison<'_> {
+    fn encoding(&self) -> Encoding {
         self.table.encoding()
     }
 
-    /// Compares one range of the source's rows, which have the data columns alone.
-    pub fn add(&mut self, rows: &Rows) -> Result<()> {
+    fn add(&mut self, rows: &Rows) -> Result<()> {
         let staged = self.stage("rows", &self.data.clone(), rows)?;
         let table_key = self.table.key();
         let table = &self.table;
@@ -96,8 +93,7 @@ impl<'a> Comparison<'a> {
         ))
     }
 
-    /// After the last range: finds the rows that only the target has.
-    pub fn end_ranges(&mut self) -> Result<()> {
+    fn end_ranges(&mut self) -> Result<()> {
         let (seen, key) = (&self.seen, list("t.", self.table.key()));
         let is_extra = is_missing_from(&self.table, seen);
         self.db.batch(&format!(
@@ -106,8 +102,7 @@ impl<'a> Comparison<'a> {
         ))
     }
 
-    /// Lets off rows with these keys, and returns how many had a flaw.
-    pub fn excuse(&mut self, keys: &Rows) -> Result<u64> {
+    fn excuse(&mut self, keys: &Rows) -> Result<u64> {
         let staged = self.stage("keys", &self.table.shape.key.clone(), keys)?;
         let (seen, key) = (&self.seen, list("", self.table.key()));
         let excuse = format!(
@@ -116,28 +111,13 @@ impl<'a> Comparison<'a> {
         self.db.execute(&excuse, &[])
     }
 
-    /// Visits each wrong row's key, in order.
-    pub fn flaws(&mut self, mut visit: impl FnMut(Vec<Value>, Flaw) -> Result<()>) -> Result<()> {
+    fn flaws(&mut self, visit: &mut dyn FnMut(Vec<Value>, Flaw) -> Result<()>) -> Result<()> {
         let key = list("", self.table.key());
         let query = format!(r#"SELECT * FROM {} WHERE "__$flaw" IS NOT NULL ORDER BY {key}"#, self.seen);
         self.db.stream(&query, |mut key| {
-            let flaw = match key.pop().unwrap_or_default().to_string().as_str() {
-                "missing" => Flaw::Missing,
-                "extra" => Flaw::Extra,
-                signs => {
-                    let differing = self.data.iter().zip(signs.chars()).filter(|(_, sign)| *sign == '1');
-                    Flaw::Values(
-                        differing.map(|(&place, _)| self.table.columns[place].name.clone()).collect(),
-                    )
-                }
-            };
+            let columns = self.data.iter().map(|&place| &self.table.columns[place].name);
+            let flaw = Flaw::read(&key.pop().unwrap_or_default(), columns);
             visit(key, flaw).map(ControlFlow::Continue)
         })
-    }
-
-    /// SQLite is slow to insert outside a transaction. One that writes only temporary tables takes
-    /// no write lock.
-    fn stage(&mut self, purpose: &str, places: &[usize], rows: &Rows) -> Result<String> {
-        self.db.snapshot(|db| self.staging.fill(db, &self.table, purpose, places, &[rows]))
     }
 }

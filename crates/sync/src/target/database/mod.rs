@@ -1,7 +1,7 @@
 //! Tables in PostgreSQL or SQLite. Data and checkpoint commit together, so each change applies once.
 
 mod blame;
-pub(crate) mod compare;
+mod compare;
 mod history;
 mod ledger;
 mod loads;
@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use rowtide_db::state::binding::{self, Standing};
-use rowtide_db::{Connection, Engine, Error, Location, Result, quote};
+use rowtide_db::{Connection, Engine, Location, Result, quote};
 use rowtide_model::TableName;
 
 use self::blame::Finding;
@@ -25,6 +25,7 @@ use self::staging::Staging;
 use self::table::Table;
 pub(crate) use self::table::place;
 use super::checkpoints::{self, Claim};
+use super::readback::{Compare, Readback};
 use super::{Action, Checkpoint, Claimant, Inspection, Nature, Place, Rejection, Step, Target};
 use crate::dead_letters::MOST_LETTERS;
 use crate::rows::Row;
@@ -65,10 +66,6 @@ impl Database {
         })
     }
 
-    pub fn connection(&mut self) -> &mut Connection {
-        &mut self.db
-    }
-
     fn try_commit(&mut self, steps: &[Step], checkpoint: &Checkpoint, care: Care) -> Result<()> {
         let claim = self.claim.as_mut().expect("a target is claimed before its first commit");
         let (tables, staging) = (&mut self.tables, &mut self.staging);
@@ -105,8 +102,7 @@ impl Target for Database {
     fn inspect(&mut self, shape: &Arc<Shape>) -> Result<Inspection> {
         let table = Table::resolve(&mut self.db, shape)?;
         if self.is_source && self.db.engine().same_name(&table.name.to_string(), &shape.source.to_string()) {
-            return Err(Error::invalid(format!("{} would be synced onto itself", shape.source))
-                .fix("give another --to, --schema or --rename"));
+            return Err(super::onto_itself(shape));
         }
         self.tables.remove(&shape.name);
         self.staging.forget(&table);
@@ -133,6 +129,16 @@ impl Target for Database {
         let rejection =
             |Finding { step, row, error }| Ok(Rejection { step, row: Row::decode(&row.to_bytes()?)?, error });
         blame::find(&mut self.db, steps, MOST_LETTERS + 1)?.into_iter().map(rejection).collect()
+    }
+}
+
+impl Readback for Database {
+    fn peek(&mut self, sync: &str) -> Result<Option<(String, Checkpoint)>> {
+        checkpoints::peek(&mut self.db, sync)
+    }
+
+    fn compare(&mut self, shape: &Arc<Shape>) -> Result<Box<dyn Compare + '_>> {
+        Ok(Box::new(compare::Comparison::begin(&mut self.db, shape)?))
     }
 }
 

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use rowtide_db::catalog::{self, Column, Conversion, Fit, TableKind};
 use rowtide_db::{Connection, Engine, Error, Result, Value, bulk, params, quote};
 use rowtide_model::{ColumnType, TableName};
-use sha2::{Digest, Sha256};
 
 use super::blame;
 use crate::rows::{Encoding, Rows};
 use crate::shape::{Field, Form, Shape, meta};
-use crate::target::Place;
+use crate::target::{Place, ownership};
 
 pub(super) const LOAD_PREFIX: &str = "rowtide_load_";
 
@@ -57,7 +56,7 @@ impl Table {
         let name = place(engine, shape);
         check_names(engine, &name, shape)?;
         let folded = engine.pick(name.table.clone(), name.table.to_ascii_lowercase());
-        let tag = hex::encode(&Sha256::digest(format!("{}\0{folded}", name.schema))[..8]);
+        let tag = ownership::tag(&name.schema, &folded);
         let load_name = TableName::new(&name.schema, format!("{LOAD_PREFIX}{tag}"));
         let found = catalog::describe(db, &name)?;
         let columns = match &found {

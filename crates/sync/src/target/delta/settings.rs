@@ -65,6 +65,10 @@ impl Service for Settings {
         format!("{}/{}", plain(&table.schema), plain(&table.table))
     }
 
+    fn digits(&self) -> rowtide_sqlserver::Digits {
+        rowtide_sqlserver::Digits::Six
+    }
+
     fn check(&self, _: &Definition) -> Result<()> {
         match &self.root {
             Root::Folder(_) => Ok(()),

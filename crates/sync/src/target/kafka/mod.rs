@@ -12,7 +12,7 @@ mod settings;
 
 use std::sync::Arc;
 
-use rowtide_db::{Error, Location, Result, Stop};
+use rowtide_db::{Error, Result, Stop};
 
 use self::delivery::Delivery;
 use self::envelope::Envelope;
@@ -38,10 +38,8 @@ struct Kafka {
 
 impl Kafka {
     fn open(settings: &Settings, job: &Job, stop: &Stop) -> Result<Kafka> {
-        let database = match &job.source {
-            Location::Sqlite(path) => path.file_stem().unwrap_or_default().display().to_string(),
-            server => server.to_string().rsplit('/').next().unwrap_or_default().to_owned(),
-        };
+        let database =
+            job.server.as_ref().map_or_else(|| job.source.label(), |server| server.database().into());
         Ok(Kafka {
             settings: settings.clone(),
             database,

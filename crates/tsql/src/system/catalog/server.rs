@@ -95,6 +95,15 @@ pub const VIEWS: &[SystemView] = &[
         "database_id int, is_local bit, is_primary_replica bit",
         |_, _| Ok(Rows::new()),
     ),
+    SystemView::new(
+        "sys.database_recovery_status",
+        "database_id int, database_guid uniqueidentifier, recovery_fork_guid uniqueidentifier",
+        recovery_status,
+    ),
+    // There is no CREATE SECURITY POLICY.
+    SystemView::new("sys.security_predicates", "object_id int, target_object_id int, predicate_type int", |_, _| {
+        Ok(Rows::new())
+    }),
     SystemView::new("sys.fn_helpcollations", "name sysname, description nvarchar(1000)", |_, _| {
         Ok(vec![
             row![Collation::Blind.name(), "Latin1-General-100, case-insensitive, accent-sensitive, supplementary characters"],
@@ -171,6 +180,21 @@ fn databases(session: &mut Session, _: &[SqlValue]) -> Result<Rows> {
             row![0, "ONLINE", 1, "ON", true, 1, "FULL", false, is_captured],
         ];
         parts.concat()
+    };
+    Ok(found.into_iter().map(row).collect())
+}
+
+/// Both GUIDs are the id by which targets know the database. It has one once anything is captured or tracked.
+fn recovery_status(session: &mut Session, _: &[SqlValue]) -> Result<Rows> {
+    let found = in_each_database(session, |db| match rowtide_db::state::installed_parts(db)?.is_empty() {
+        true => Ok(None),
+        false => rowtide_db::state::binding::database_id(db).map(Some),
+    })?;
+    let row = |(id, _, found): (i32, String, Option<Option<String>>)| {
+        let bytes =
+            found.flatten().and_then(|text| u128::from_str_radix(&text, 16).ok()).map(u128::to_be_bytes);
+        let guid = SqlValue::from(bytes.map(rowtide_model::tsql::Guid));
+        vec![id.into(), guid.clone(), guid]
     };
     Ok(found.into_iter().map(row).collect())
 }

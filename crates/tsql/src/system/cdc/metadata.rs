@@ -9,7 +9,7 @@ use rowtide_model::tsql::{SqlColumn, SqlType, SqlValue};
 use super::{Part, all, is_enabled, readable};
 use crate::error::Result;
 use crate::extension::Rows;
-use crate::system::{Cell, SystemView, columns, row};
+use crate::system::{Cell, Given, SystemView, columns, row};
 use crate::{Session, security};
 
 pub const VIEWS: &[SystemView] = &[
@@ -50,7 +50,7 @@ pub const VIEWS: &[SystemView] = &[
          schema_change_count int, command_count bigint, first_begin_cdc_lsn nvarchar(23),
          last_commit_cdc_lsn nvarchar(23), last_commit_cdc_time datetime, latency int, empty_scan_count int,
          failed_sessions_count int, duration_ms bigint, latency_ms bigint",
-        |session, _| statistics(session, "dm_cdc_log_scan_sessions"),
+        scan_sessions,
     ),
     SystemView::new(
         "sys.dm_cdc_errors",
@@ -72,10 +72,13 @@ pub(super) fn stored_view(name: &str) -> View {
     View::ALL.into_iter().find(|view| view.name == name).expect("capture has this view")
 }
 
+fn declared_columns(name: &str) -> Vec<SqlColumn> {
+    columns(VIEWS.iter().find(|view| view.name.ends_with(name)).expect("it is declared above").columns)
+}
+
 /// The rows of capture's view of this name, which has the columns of ours.
 fn stored_rows(session: &mut Session, name: &str) -> Result<Rows> {
-    let declared = VIEWS.iter().find(|view| view.name.ends_with(name)).expect("it is declared above");
-    let (declared, mut rows) = (columns(declared.columns), Vec::new());
+    let (declared, mut rows) = (declared_columns(name), Vec::new());
     let keep = |row| {
         rows.push(row);
         Ok(())
@@ -92,6 +95,31 @@ fn stored_rows(session: &mut Session, name: &str) -> Result<Rows> {
 fn statistics(session: &mut Session, name: &str) -> Result<Rows> {
     security::require_state_view(session)?;
     if is_enabled(session)? { stored_rows(session, name) } else { Ok(Rows::new()) }
+}
+
+/// An idle job stores its empty scans seldom, but clients tell from them that it has caught up. So while it
+/// waits at the log's end, the newest empty scan is one of this moment.
+fn scan_sessions(session: &mut Session, _: &[SqlValue]) -> Result<Rows> {
+    const VIEW: &str = "dm_cdc_log_scan_sessions";
+    security::require_state_view(session)?;
+    let at_end = session.look_up(|db| Ok(capture::jobs::confirm_current(db)?))?;
+    let mut rows = statistics(session, VIEW)?;
+    let (Some(now), Some(last)) = (at_end, rows.last()) else { return Ok(rows) };
+    let declared = declared_columns(VIEW);
+    let place = |name| declared.iter().position(|column| column.name == name).expect("it is declared above");
+    let (id, empty_scans) = (last[place("session_id")].int().unwrap_or(0), place("empty_scan_count"));
+    if id == 0 || last[empty_scans].int() == Some(0) {
+        let zero = |column: &SqlColumn| {
+            matches!(column.sql_type, SqlType::Int | SqlType::BigInt).then_some(0).into()
+        };
+        let mut empty: Vec<SqlValue> = declared.iter().map(zero).collect();
+        (empty[place("session_id")], empty[empty_scans]) = ((id + 1).into(), 1.into());
+        empty[place("scan_phase")] = "Done".into();
+        rows.push(empty);
+    }
+    let empty = rows.last_mut().expect("there is an empty scan");
+    (empty[place("start_time")], empty[place("end_time")]) = (now.cell(), now.cell());
+    Ok(rows)
 }
 
 fn change_tables(session: &mut Session, _: &[SqlValue]) -> Result<Rows> {
