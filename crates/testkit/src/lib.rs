@@ -6,7 +6,9 @@ mod database;
 mod pooler;
 mod postgres;
 mod process;
+mod relay;
 mod services;
+mod sql_server;
 mod tds;
 mod tds_client;
 
@@ -16,7 +18,9 @@ pub use database::{Client, Database};
 pub use pooler::pgbouncer;
 pub use postgres::Postgres;
 pub use process::{Background, Outcome, rowtide, run, tool};
+pub use relay::Relay;
 pub use services::{Meilisearch, S3, Script, free_port};
+pub use sql_server::{SqlServer, SqlSession};
 pub use tds::{TdsServer, tds_tool};
 pub use tds_client::TdsClient;
 

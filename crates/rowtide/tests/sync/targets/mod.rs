@@ -10,6 +10,7 @@ mod json_lines;
 mod kafka;
 mod meilisearch;
 mod services;
+mod sql_server;
 mod webhook;
 
 use std::collections::BTreeMap;
