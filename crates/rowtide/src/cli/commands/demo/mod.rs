@@ -54,13 +54,13 @@ pub fn run(arguments: Arguments, _: &Context) -> Result<()> {
     }
     let program = for_shell(std::env::args().next().unwrap_or("rowtide".into()));
     let file = for_shell(location.to_string());
+    say!("\n`{program} demo --live` opens the dashboard on a running workload.")?;
     say!(
         "\nGo on from here:\n\n  export ROWTIDE_DB={file}
   {program} changes orders --net
   {program} changes orders --since 15m --old --format jsonl
   {program} status
-  {program} changes --follow    # then write to the file with any program
-  {program} demo --live         # the dashboard, on a running workload"
+  {program} changes --follow    # then write to the file with any program"
     )
 }
 
