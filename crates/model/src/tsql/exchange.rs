@@ -163,11 +163,17 @@ pub trait Sink {
     /// Ends a statement that returned rows, changed rows or failed.
     fn done(&mut self, done: Done) -> io::Result<()>;
     /// Ends an `EXEC` at the top level of a batch.
-    fn procedure_done(&mut self, status: i32, failed: bool) -> io::Result<()>;
+    fn procedure_done(&mut self, _status: i32, _failed: bool) -> io::Result<()> {
+        Ok(())
+    }
     fn message(&mut self, message: &SqlError) -> io::Result<()>;
-    fn change(&mut self, change: SessionChange) -> io::Result<()>;
+    fn change(&mut self, _change: SessionChange) -> io::Result<()> {
+        Ok(())
+    }
     /// Sends what has gathered, as before a wait.
-    fn flush(&mut self) -> io::Result<()>;
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Yields the rows of a bulk load, then `None`.

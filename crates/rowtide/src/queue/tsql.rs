@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use rowtide_db::tds::Part;
-use rowtide_model::tsql::{Done, Outcome, SessionChange, Sink, SqlColumn, SqlError, SqlValue};
+use rowtide_model::tsql::{Done, Outcome, Sink, SqlColumn, SqlError, SqlValue};
 use rowtide_queue::{Interrupter, TsqlSession};
 use rowtide_tsql::{Backend, Server, Session};
 
@@ -76,18 +76,6 @@ impl Sink for Results<'_> {
     }
 
     fn done(&mut self, _: Done) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn procedure_done(&mut self, _: i32, _: bool) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn change(&mut self, _: SessionChange) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

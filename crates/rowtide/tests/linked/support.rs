@@ -4,7 +4,7 @@ use std::io;
 use std::net::{Shutdown, TcpStream};
 
 use rowtide_db::tds::{self, Settings, Transport};
-use rowtide_model::tsql::{Done, SessionChange, Sink, SqlColumn, SqlError, SqlValue};
+use rowtide_model::tsql::{Done, Sink, SqlColumn, SqlError, SqlValue};
 use rowtide_tds::Client;
 use rowtide_testkit::{Background, Database, Postgres, TdsServer};
 
@@ -91,18 +91,6 @@ impl Sink for Answer {
     }
 
     fn done(&mut self, _: Done) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn procedure_done(&mut self, _: i32, _: bool) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn change(&mut self, _: SessionChange) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

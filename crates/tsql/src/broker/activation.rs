@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use rowtide_db::state::{Lease, binding};
 use rowtide_db::{Connection, Engine, Error, Result, Stop};
-use rowtide_model::tsql::{Done, Outcome, SessionChange, Sink, SqlColumn, SqlError, SqlValue};
+use rowtide_model::tsql::{Done, Outcome, Sink, SqlColumn, SqlError, SqlValue};
 use rowtide_queue::dialogs::{self, Catalog, Queue};
 
 use super::bell::Bell;
@@ -192,18 +192,6 @@ impl Sink for Log {
     }
 
     fn done(&mut self, _: Done) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn procedure_done(&mut self, _: i32, _: bool) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn change(&mut self, _: SessionChange) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

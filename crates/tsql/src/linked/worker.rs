@@ -5,7 +5,7 @@ use std::io;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
 
-use rowtide_model::tsql::{Called, Done, SessionChange, Sink, SqlColumn, SqlError, SqlValue};
+use rowtide_model::tsql::{Called, Done, Sink, SqlColumn, SqlError, SqlValue};
 
 use super::peer::{Address, Request};
 use super::shipment::weight;
@@ -103,16 +103,8 @@ impl Sink for Outbox {
         self.add(Event::Done(done), 0)
     }
 
-    fn procedure_done(&mut self, _: i32, _: bool) -> io::Result<()> {
-        Ok(())
-    }
-
     fn message(&mut self, message: &SqlError) -> io::Result<()> {
         self.add(Event::Message(message.clone()), message.message.len())
-    }
-
-    fn change(&mut self, _: SessionChange) -> io::Result<()> {
-        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {

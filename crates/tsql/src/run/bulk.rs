@@ -38,10 +38,6 @@ impl Sink for Collector<'_> {
         self.outer.as_mut().filter(|_| done.failed).map_or(Ok(()), |outer| outer.done(done))
     }
 
-    fn procedure_done(&mut self, _: i32, _: bool) -> io::Result<()> {
-        Ok(())
-    }
-
     fn message(&mut self, message: &SqlError) -> io::Result<()> {
         self.outer.as_mut().map_or(Ok(()), |outer| outer.message(message))
     }

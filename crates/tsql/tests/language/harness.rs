@@ -3,7 +3,7 @@
 use std::io;
 
 use rowtide_db::Engine;
-use rowtide_model::tsql::{Done, SessionChange, Sink, SqlColumn, SqlError, SqlValue};
+use rowtide_model::tsql::{Done, Sink, SqlColumn, SqlError, SqlValue};
 use rowtide_testkit::Database;
 use rowtide_tsql::{Backend, STACK_SIZE, Server, Session};
 
@@ -102,18 +102,6 @@ impl Sink for Transcript {
     }
 
     fn done(&mut self, _: Done) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn procedure_done(&mut self, _: i32, _: bool) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn change(&mut self, _: SessionChange) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }
