@@ -161,7 +161,7 @@ impl Database {
 }
 
 /// With `ROWTIDE_TEST_NO_SUPERUSER` set, rowtide logs in as a plain role. The tests' own clients do not.
-fn is_limited() -> bool {
+pub(crate) fn is_limited() -> bool {
     std::env::var_os("ROWTIDE_TEST_NO_SUPERUSER").is_some()
 }
 

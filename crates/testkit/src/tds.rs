@@ -34,6 +34,10 @@ impl TdsServer {
             database.server().write_file("pg_hba.conf", rules);
             database.sql("SELECT pg_reload_conf()");
             database.sql(&format!("CREATE ROLE app LOGIN SUPERUSER PASSWORD '{}'", TdsServer::PASSWORD));
+            if crate::database::is_limited() {
+                // The role that installs rowtide owns its objects, and only its members run the jobs.
+                database.sql("GRANT app TO plain");
+            }
         }
         backend.rowtide(&["sql", "-q", &format!("CREATE DATABASE {}", TdsServer::DATABASE)]).ok();
         TdsServer::serve(backend, options)

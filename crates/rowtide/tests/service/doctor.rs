@@ -6,6 +6,12 @@ use crate::*;
 
 on_both_engines!(a_broken_trigger, a_job_too_slow_for_its_load, a_sync_that_nears_the_end_of_history);
 
+/// Only a superuser gets event triggers.
+fn shop_of_a_superuser(db: &Database) {
+    db.sql(ORDERS);
+    db.rowtide(&["enable", "orders", "--db", db.url()]).ok();
+}
+
 /// What is not `ok`, as (level, text, fix).
 fn complaints(db: &Database, topic: &str) -> Vec<[String; 3]> {
     let outcome = db.rowtide(&["doctor", "--format", "json", "--long-transaction", "0"]);
@@ -62,7 +68,7 @@ fn settings_slots_and_transactions() {
         "max_replication_slots = 2",
         "max_prepared_transactions = 1",
     ]));
-    shop(&db);
+    shop_of_a_superuser(&db);
     assert_eq!(complaint(&db, "capture", "no process is capturing")[0], "problem");
     assert_mends(&db, "slots", "max_slot_wal_keep_size is not set");
     db.sql("SELECT pg_create_physical_replication_slot('forgotten', true); ALTER EVENT TRIGGER rowtide_ddl DISABLE");
@@ -97,7 +103,7 @@ fn a_server_or_role_that_is_not_ready() {
     assert!(complaints(&ann, "replication")[0][2].contains("REPLICATION"));
     db.sql(&complaint(&ann, "rights", "may not create")[2]);
     assert!(complaints(&ann, "rights").is_empty());
-    shop(&db);
+    shop_of_a_superuser(&db);
     assert!(complaints(&ann, "rights")[0][2].contains("pg_monitor"));
     db.sql("GRANT pg_monitor TO ann");
     assert!(complaint(&ann, "rights", "belong to the role postgres")[2].contains("GRANT postgres"));
@@ -128,7 +134,7 @@ fn a_broken_trigger(db: &Database) {
     db.rowtide(&["capture", "--once"]).ok();
     assert!(complaints(db, "triggers").is_empty() && complaints(db, "tracking").is_empty());
     db.sql(&db.sql(db.engine().pick(
-        "SELECT 'SET session_replication_role = replica; DROP EVENT TRIGGER rowtide_ddl;
+        "SELECT 'SET session_replication_role = replica; DROP EVENT TRIGGER IF EXISTS rowtide_ddl;
                  ALTER TABLE orders DISABLE TRIGGER ALL; ALTER TABLE watched DISABLE TRIGGER ALL'",
         "SELECT 'DROP TRIGGER \"' || name || '\";' FROM sqlite_schema WHERE type = 'trigger' AND tbl_name IN ('orders', 'watched')",
     )));

@@ -22,6 +22,7 @@ on_both_engines!(every_copy_stays_equal);
 
 fn every_copy_stays_equal(database: &Database) {
     database.sql("CREATE TABLE t (id int PRIMARY KEY, v text, n int UNIQUE)");
+    database.sql(database.engine().pick("ALTER DATABASE postgres SET deadlock_timeout = '5ms'", ""));
     database.rowtide(&["track", "t", "--retention", "1m"]).ok();
     let names = ["first", "second", "recording", "read-only"];
     let names = &names[..database.engine().pick(4, 2)];
@@ -47,9 +48,6 @@ fn source(db: &Connection) -> &'static str {
 
 fn write(database: &Database, seed: u64) {
     let (db, mut rng) = (&mut database.connect(), Rng::with_seed(seed));
-    if db.engine() == Engine::Postgres {
-        db.batch("SET deadlock_timeout = '5ms'").unwrap();
-    }
     for transaction in 0..TRANSACTIONS {
         let mut script = vec![db.engine().pick("BEGIN", "BEGIN IMMEDIATE").to_owned()];
         for step in 0..rng.usize(1..4) {

@@ -50,7 +50,7 @@ def scalar(connection, query):
 def error_of(connection, query):
     try:
         scalar(connection, query)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (each driver has its own classes)
         return str(error)
     raise AssertionError(f"no error from {query}")
 
@@ -73,7 +73,9 @@ def uses_transactions(connection, other, marker):
     cursor.execute(insert, (1, "rolled back"))
     connection.rollback()
     cursor.executemany(insert, [(1, "a"), (2, "b"), (3, None)])
-    assert "PRIMARY KEY" in error_of(connection, "INSERT INTO items VALUES (1, 'again')")
+    assert "PRIMARY KEY" in error_of(
+        connection, "INSERT INTO items VALUES (1, 'again')"
+    )
     assert scalar(other, "SELECT COUNT(*) FROM items") == 0
     connection.commit()
     assert scalar(other, "SELECT COUNT(*) FROM items") == 3

@@ -12,7 +12,9 @@ def connect(**options):
 
 connection = connect()
 common.binds_every_type(connection, "%s")
-common.uses_transactions(connection, connect(autocommit=True, encryption="require"), "%s")
+common.uses_transactions(
+    connection, connect(autocommit=True, encryption="require"), "%s"
+)
 
 cursor = connection.cursor()
 assert cursor.callproc("greet", ("you", pymssql.output(str)))[1] == "hello you"
@@ -20,7 +22,10 @@ assert cursor.returnvalue == 7
 
 connection.bulk_copy("items", [(id, f"é{id}") for id in range(100, 1100)])
 connection.commit()
-assert common.scalar(connection, "SELECT COUNT(*) FROM items WHERE name LIKE N'é%'") == 1000
+assert (
+    common.scalar(connection, "SELECT COUNT(*) FROM items WHERE name LIKE N'é%'")
+    == 1000
+)
 
 pool = create_engine("mssql+pymssql://", creator=connect, pool_size=1).pool
 lent = pool.connect()
