@@ -1,14 +1,14 @@
 //! PgBouncer in transaction mode, in front of a test's server.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
-use crate::{Background, Database, wait_until};
+use crate::{Background, Database, free_port, wait_until};
 
 /// It wipes each session after each transaction, so whatever relies on one fails.
 pub fn pgbouncer(db: &Database) -> (Background, Database) {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let settings = format!(
         "[databases]\npostgres = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1
 listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\nserver_reset_query_always = 1",

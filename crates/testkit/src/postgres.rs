@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +11,7 @@ use std::sync::{LazyLock, Mutex};
 use tempfile::TempDir;
 
 use crate::process::{run, signal};
-use crate::wait_until;
+use crate::{free_port, wait_until};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
@@ -166,9 +165,9 @@ impl Postgres {
     }
 
     fn start_on_free_port(mut self) -> Postgres {
-        // Someone else may take the port before the server does.
+        // Another process may take the port before the server does.
         for _ in 0..5 {
-            self.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            self.port = free_port();
             if self.try_start() {
                 return self;
             }

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::{Background, tool, wait_until};
 
 /// A loopback port on which nobody listens. It lies below those that the system hands out, and no
-/// other caller in this process gets it.
+/// other caller in this process gets it. So it stays free while its server is down.
 pub fn free_port() -> u16 {
     static LAST: Mutex<u16> = Mutex::new(0);
     let mut last = LAST.lock().unwrap();
