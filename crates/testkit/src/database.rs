@@ -136,6 +136,13 @@ impl Database {
         rows.map(shown).collect()
     }
 
+    /// Sends `STOP`, though never in the middle of a write to SQLite, which would keep everyone else out.
+    pub fn freeze(&self, program: &Background) {
+        let mut writer = self.client();
+        writer.sql(self.engine().pick("BEGIN", "BEGIN IMMEDIATE"));
+        program.signal("STOP");
+    }
+
     pub fn spawn(&self, arguments: &[&str]) -> Background {
         Background::start(&mut self.command(arguments))
     }

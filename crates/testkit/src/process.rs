@@ -100,18 +100,23 @@ impl Background {
     }
 
     pub fn stdout(&self) -> String {
-        fs::read_to_string(self.output.path().join("stdout")).unwrap()
+        self.printed("stdout")
     }
 
     pub fn stderr(&self) -> String {
-        fs::read_to_string(self.output.path().join("stderr")).unwrap()
+        self.printed("stderr")
+    }
+
+    /// It may end in the middle of a character.
+    fn printed(&self, file: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.output.path().join(file)).unwrap()).into()
     }
 
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
 
-    /// Sends a signal by name, such as `STOP`.
+    /// Sends a signal by name. After `STOP` it returns only when the program does nothing more.
     pub fn signal(&self, name: &str) {
         signal(self.id(), name);
     }
@@ -162,4 +167,14 @@ impl Drop for Background {
 /// Signals a process, unless it has ended.
 pub(crate) fn signal(id: u32, name: &str) {
     let _ = run(Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]), "");
+    if name == "STOP" {
+        // One thread takes the signal, and the others run on until that one gets the processor.
+        wait_until("every thread has stopped", || is_frozen(id));
+    }
+}
+
+fn is_frozen(id: u32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let mut statuses = threads.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok());
+    statuses.all(|status| status.contains("(stopped)") || status.contains("(zombie)"))
 }

@@ -179,9 +179,8 @@ fn a_second_process_takes_over(db: &Database) {
 fn a_frozen_process_is_replaced_and_repeats_nothing(db: &Database) {
     db.capture_plain_t();
     let first = db.spawn(&["capture"]);
-    // Frozen in the middle of a write, it would hold SQLite's lock. Once idle, it writes once a minute.
     wait_until("the first is idle", || db.view("dm_cdc_log_scan_sessions").len() > 1);
-    first.signal("STOP");
+    db.freeze(&first);
     write_transactions(db, 1..=5);
     let second = db.spawn(&["capture"]);
     wait_until("the second has taken over", || db.stored_rows() == 5);

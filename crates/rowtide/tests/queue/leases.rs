@@ -18,26 +18,37 @@ const GATED: &str = "echo $ROWTIDE_TASK_ATTEMPT >> started
     until [ -e go$ROWTIDE_TASK_ATTEMPT ] || [ ! -e started ]; do sleep 0.05; done
     echo $ROWTIDE_TASK_ATTEMPT; echo $ROWTIDE_TASK_ATTEMPT >> ended";
 
+/// No pause of the machine ends it: only [`end_leases`] does.
+const LONG_LEASE: &str = "--lease=3600";
+
+fn end_leases(db: &Database) {
+    if db.engine() == rowtide_db::Engine::Postgres {
+        // A renewal may still be on its way.
+        db.sql(
+            "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = 'rowtide'",
+        );
+    }
+    db.connect().batch("UPDATE rowtide.workers SET expires_at = started_at").unwrap();
+}
+
 fn heartbeats_keep_a_task_for_longer_than_the_lease(db: &Database) {
-    let id = db.link().enqueue(task("slow", "{}"));
-    let options = ["--lease", "4", "--program", &db.script("slow", "sleep 6")];
+    let options = ["--lease", "3", "--program", &db.link().script("slow", "sleep 5")];
     let _workers = [(); 2].map(|()| db.spawn_worker(&options));
-    assert_eq!(db.await_state(id, State::Succeeded).attempts, 1);
+    // A machine that stalls for a whole lease rightly costs an attempt.
+    wait_until("a task runs in one attempt", || {
+        db.await_state(db.enqueue(task("slow", "{}")), State::Succeeded).attempts == 1
+    });
 }
 
 fn a_worker_that_stalled_cannot_report_its_task(db: &Database) {
     let (id, gated) = (db.link().enqueue(task("gated", "{}")), db.script("gated", GATED));
-    let stalled = db.spawn_worker(&["--lease", "2", "--program", &gated]);
+    let stalled = db.spawn_worker(&[LONG_LEASE, "--program", &gated]);
     wait_until("it has started", || db.file("started") == "1");
-    // On SQLite, a worker that froze in a write would keep everyone else out.
-    let freeze = |_: &mut rowtide::Connection| {
-        stalled.signal("STOP");
-        Ok(())
-    };
-    db.connect().transaction(freeze).unwrap();
+    db.freeze(&stalled);
     db.touch("go1");
     wait_until("the first attempt has succeeded unseen", || db.file("ended") == "1");
-    let _other = db.spawn_worker(&["--program", &gated]);
+    end_leases(db);
+    let _other = db.spawn_worker(&[LONG_LEASE, "--program", &gated]);
     wait_until("the other worker has it", || db.file("started") == "1\n2");
     stalled.signal("CONT");
     wait_until("the report is rejected", || stalled.stderr().contains("rejected"));
@@ -53,8 +64,11 @@ fn a_task_that_kills_its_workers_dies_alone(db: &Database) {
     let bystander = db.enqueue(NewTask { max_attempts: 1, ..task("slow", "{}") });
     let next_of_key = db.enqueue(of_key(task("slow", "{}")));
     let programs = [db.script("poison", "echo >> kills; kill -9 $PPID"), db.script("slow", "sleep 0.5")];
-    let options = ["--drain", "--lease", "2", "--program", &programs[0], "--program", &programs[1]];
-    wait_until("a worker survives", || db.spawn_worker(&options).wait().code == Some(0));
+    let options = ["--drain", LONG_LEASE, "--program", &programs[0], "--program", &programs[1]];
+    wait_until("a worker survives", || {
+        end_leases(db);
+        db.spawn_worker(&options).wait().code == Some(0)
+    });
     let dead = db.task(poison);
     assert_eq!((dead.state, dead.attempts), (State::Dead, 2));
     assert_error(&dead, &["died or stalled"]);

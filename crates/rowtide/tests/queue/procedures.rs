@@ -125,7 +125,8 @@ fn a_procedure_that_fails_commits_or_overruns_leaves_no_effect() {
         assert_error(&db.await_state(id, State::Dead), &["here", cause]);
     }
     assert_eq!(db.sql("SELECT count(*) FROM effects"), "0");
-    assert_eq!(db.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"), "0");
+    let sleepers = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    wait_until("the server has ended the overrun", || db.sql(sleepers) == "0");
 }
 
 #[test]

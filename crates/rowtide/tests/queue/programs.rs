@@ -57,9 +57,13 @@ fn only_configured_programs_run() {
 fn a_timeout_kills_a_program_that_ignores_signals_and_its_children() {
     let db = Database::sqlite();
     let timeout = std::time::Duration::from_secs(2);
-    let id = db.link().enqueue(NewTask { timeout, max_attempts: 1, ..task("deaf", "{}") });
-    db.drain(&["--program", &db.script("deaf", "trap '' TERM; sleep 600 & echo $! > child; wait")]);
-    assert_error(&db.task(id), &["timed out"]);
+    let deaf = db.link().script("deaf", "trap '' TERM; sleep 600 & echo $! > child; wait");
+    wait_until("the program has got as far as its child before the timeout", || {
+        let id = db.enqueue(NewTask { timeout, max_attempts: 1, ..task("deaf", "{}") });
+        db.drain(&["--program", &deaf]);
+        assert_error(&db.task(id), &["timed out"]);
+        !db.file("child").is_empty()
+    });
     let status = format!("/proc/{}/status", db.file("child").parse::<u32>().unwrap());
     wait_until("the child has ended", || {
         std::fs::read_to_string(&status).map_or(true, |status| status.contains("zombie"))

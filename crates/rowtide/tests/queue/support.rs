@@ -1,11 +1,11 @@
-use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rowtide::Stop;
 use rowtide::queue::{self, Attempt, Failure, NewTask, State, Task, Work, Worker};
-use rowtide_testkit::{Background, Database, wait_until};
+use rowtide_testkit::{Background, Database, run, wait_until};
 
 /// With this lease a worker polls every half hour, so only a wake-up gets a task run within a test.
 pub const NO_POLL: Duration = Duration::from_secs(3600);
@@ -85,8 +85,10 @@ impl Queue for Database {
 
     fn script(&self, name: &str, body: &str) -> String {
         let path = self.folder().join(format!("{name}.sh"));
-        std::fs::write(&path, format!("#!/bin/sh\n{body}\n")).unwrap();
-        std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o755)).unwrap();
+        // A file cannot be run while another test's half-started child has it open for writing.
+        let mut write = Command::new("sh");
+        write.args(["-c", r#"cat > "$0" && chmod +x "$0""#]).arg(&path);
+        run(&mut write, &format!("#!/bin/sh\n{body}\n")).ok();
         format!("{name}={}", path.display())
     }
 

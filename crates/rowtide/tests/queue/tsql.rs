@@ -1,7 +1,7 @@
 //! T-SQL procedures as tasks, and enqueuing from T-SQL.
 
 use rowtide::queue::State;
-use rowtide_testkit::{Database, Outcome, TdsServer, on_both_engines, run};
+use rowtide_testkit::{Client, Database, Outcome, TdsServer, on_both_engines, run};
 
 use crate::stress::run_while_killing_workers;
 use crate::support::*;
@@ -42,6 +42,13 @@ fn assert_effects(server: &Database, database: &str, count: i64) {
 
 fn create(server: &Database, database: &str) {
     tsql(server, &format!("CREATE DATABASE {database}\nGO\nUSE {database}\n{NOTE}")).ok();
+}
+
+/// Keeps writers out of one database of an embedded server.
+fn lock(server: &Database, database: &str) -> Client {
+    let mut client = server.at(format!("{}/{database}.db", server.url())).client();
+    client.sql("BEGIN IMMEDIATE");
+    client
 }
 
 /// Links a TDS endpoint as `here`. The password is in a file, so that no key is needed.
@@ -105,7 +112,7 @@ fn run_procedures(db: &Database, server: &Database) {
 fn killed_workers_repeat_no_effect_on_the_embedded_server() {
     let (server, names) = (Database::sqlite().as_tsql_server(), ["north", "south", "west"]);
     names.iter().for_each(|name| create(&server, name));
-    run_while_killing_workers(server.link(), &names, 900);
+    run_while_killing_workers(server.link(), &names, 900, lock(&server, names[0]));
     names.iter().for_each(|name| assert_effects(&server, name, 300));
 }
 
@@ -114,7 +121,7 @@ fn killed_workers_repeat_no_effect_over_tds() {
     let (db, endpoint) = (Database::postgres(), TdsServer::start(&Database::sqlite()));
     tsql(&endpoint.backend, &format!("USE shop\n{NOTE}")).ok();
     link_over_tds(&db, &endpoint);
-    run_while_killing_workers(&db, &["shop"], 480);
+    run_while_killing_workers(&db, &["shop"], 480, lock(&endpoint.backend, "shop"));
     assert_effects(&endpoint.backend, "shop", 480);
 }
 

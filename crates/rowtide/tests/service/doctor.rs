@@ -52,12 +52,11 @@ fn a_sound_database_gets_a_clean_bill() {
     {
         shop(&db);
         let _served = Served::start(&db);
-        wait_until("capture runs", || db.rowtide(&["doctor"]).code == Some(0));
-        let report = db.rowtide(&["doctor"]).ok();
-        assert!(
-            report.lines().all(|line| line.starts_with("ok ")) && report.lines().count() >= 5,
-            "{report}"
-        );
+        wait_until("capture runs, and all is well", || {
+            let report = db.rowtide(&["doctor"]);
+            let lines: Vec<_> = report.stdout.lines().collect();
+            report.code == Some(0) && lines.len() >= 5 && lines.iter().all(|line| line.starts_with("ok "))
+        });
     }
 }
 

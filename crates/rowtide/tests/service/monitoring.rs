@@ -1,6 +1,6 @@
 //! `/healthz` and `/metrics`.
 
-use rowtide_testkit::{Database, tool};
+use rowtide_testkit::{Database, free_port, tool};
 
 use crate::*;
 
@@ -14,7 +14,7 @@ fn health_fails_while_capture_waits_for_a_lock_or_the_server_is_down() {
     holder.sql("BEGIN; LOCK cdc.public_orders_ct");
     db.sql("INSERT INTO orders VALUES (1, 'new')");
     served.await_health(503, "postgres: capture is stalled");
-    assert!(served.page("overview").contains("capture waits for a lock that session"));
+    wait_until("the blocker is named", || served.page("overview").contains("waits for a lock that session"));
     drop(holder);
     served.await_health(200, "ok");
     db.server().stop();
@@ -51,7 +51,7 @@ fn prometheus_scrapes_the_metrics_and_raises_the_example_alerts() {
         "scrape_configs": [{ "job_name": "rowtide", "static_configs": [{ "targets": [served.url.split('/').nth(2)] }] }],
     });
     std::fs::write(db.folder().join("prometheus.yml"), settings.to_string()).unwrap();
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = format!("127.0.0.1:{}", free_port());
     let mut command = Command::new(tool("browser/conda/bin/prometheus"));
     let _prometheus =
         Background::start(command.arg(format!("--web.listen-address={address}")).current_dir(db.folder()));

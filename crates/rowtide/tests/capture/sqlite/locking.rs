@@ -50,19 +50,21 @@ fn the_application_keeps_writing_while_a_backlog_is_drained_and_cleaned_up() {
 #[test]
 fn a_scan_that_is_killed_halfway_shows_nothing_and_repeats_nothing() {
     let db = captured(TABLE);
+    // The step that comes to the last row never ends.
+    db.sql(&format!(
+        "CREATE TRIGGER endless BEFORE INSERT ON cdc_main_t_CT WHEN NEW.id = {BACKLOG}
+         BEGIN SELECT max(a.id + b.id + c.id) FROM t a, t b, t c; END"
+    ));
     let before = db.scan();
     db.sql(&format!("INSERT INTO t SELECT n, 'a' FROM {}", numbers(1, BACKLOG)));
-    let (job, mut application) = (db.spawn(&["capture"]), db.client());
-    // The job is killed while it waits for the lock between two steps.
-    while application.sql("BEGIN IMMEDIATE; SELECT EXISTS (SELECT 1 FROM cdc_main_t_CT)") == "0" {
-        application.sql("INSERT INTO live VALUES (1); COMMIT");
-        std::thread::sleep(std::time::Duration::from_millis(5));
-    }
+    let job = db.spawn(&["capture"]);
+    wait_until("a step has committed", || db.stored_rows() > 0);
     drop(job);
-    application.sql("UPDATE t SET v = 'b' WHERE id = 1; COMMIT");
+    db.sql("UPDATE t SET v = 'b' WHERE id = 1");
     assert!(db.stored_rows() < BACKLOG);
     assert_eq!(db.run("lsn max"), before.to_string());
     assert_eq!(db.changes(&words(&format!("t --to {before}"))), NOTHING);
+    db.sql("DROP TRIGGER endless");
     db.scan();
     let summary = "SELECT count(*), count(DISTINCT id), count(DISTINCT __$start_lsn) FROM cdc_main_t_CT";
     assert_eq!(db.sql(summary), format!("{}|{BACKLOG}|1", BACKLOG + 2));
