@@ -15,6 +15,7 @@ mod error;
 mod location;
 pub mod postgres;
 mod remote;
+mod retry;
 mod row;
 mod schedule;
 pub mod sqlite;
@@ -27,10 +28,11 @@ pub use engine::{Engine, quote};
 pub use error::{Error, ErrorKind, Result};
 pub use location::Location;
 pub use remote::{Remote, without_password};
+pub use retry::{Backoff, Retries};
 pub use row::{FromRow, FromValue};
 pub use rowtide_model::Value;
 pub use schedule::Schedule;
-pub use stop::{Backoff, Stop};
+pub use stop::{BackgroundThread, Stop};
 
 /// Statement parameters, from anything that converts to a [`Value`].
 #[macro_export]

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 /// Asks a long-running loop to finish. Clones share one flag.
@@ -39,17 +40,32 @@ impl Stop {
     }
 }
 
-/// Pauses between retries that double, up to five seconds.
-#[derive(Debug, Default)]
-pub struct Backoff(Duration);
+/// Work on a thread of its own. Dropping this asks the work to stop, and waits for it.
+pub struct BackgroundThread {
+    stop: Stop,
+    thread: Option<JoinHandle<()>>,
+}
 
-impl Backoff {
-    pub fn pause(&mut self, stop: &Stop) {
-        self.0 = (self.0 * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
-        stop.sleep(self.0);
+impl BackgroundThread {
+    pub fn spawn(work: impl FnOnce(&Stop) + Send + 'static) -> BackgroundThread {
+        let stop = Stop::default();
+        let thread = std::thread::spawn({
+            let stop = stop.clone();
+            move || work(&stop)
+        });
+        BackgroundThread { stop, thread: Some(thread) }
     }
 
-    pub fn reset(&mut self) {
-        self.0 = Duration::ZERO;
+    /// Lets it begin to stop, so that several need not be waited for in turn.
+    pub fn request_stop(&self) {
+        self.stop.request();
+    }
+}
+
+impl Drop for BackgroundThread {
+    fn drop(&mut self) {
+        self.stop.request();
+        // A panic in the thread has been printed already.
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }

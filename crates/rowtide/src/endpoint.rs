@@ -15,6 +15,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use rowtide_db::BackgroundThread;
 use rowtide_model::tsql::{
     Argument, BulkRows, Called, Login, Outcome, Sink, SqlError, SqlType, TransactionRequest,
 };
@@ -22,13 +23,13 @@ use rowtide_tds::{Cancel, Listener};
 pub use rowtide_tds::{Certificate, Encryption, Settings};
 use rowtide_tsql::{Server, Session};
 
-use crate::{Error, Result, capture, jobs};
+use crate::{Error, Result, jobs};
 
 /// Serves clients and runs the jobs of every database, on threads of its own. Dropping it cancels
 /// what is running, rolls back what is uncommitted, and waits for both.
 pub struct Endpoint {
     address: SocketAddr,
-    _listener: capture::jobs::Background,
+    _listener: BackgroundThread,
     _jobs: jobs::Background,
 }
 
@@ -42,7 +43,7 @@ impl Endpoint {
         Ok(Endpoint {
             address: listener.address(),
             _jobs: jobs::Background::of_server(server),
-            _listener: capture::jobs::Background::spawn(move |stop| listener.serve(&language, &stop.flag())),
+            _listener: BackgroundThread::spawn(move |stop| listener.serve(&language, &stop.flag())),
         })
     }
 

@@ -1,5 +1,7 @@
 //! All of one database's background jobs: capture, and the cleanup of captured and tracked changes.
 
+use rowtide_db::BackgroundThread;
+
 use crate::{Location, Result, Stop, capture, tracking, tsql};
 
 /// Runs the jobs until `stop`. It returns an error only where a person must act.
@@ -29,25 +31,23 @@ pub fn clean_up_if_due(location: &Location, stop: &Stop) -> Result<()> {
 /// The jobs on threads of their own, as far as the role and the database allow them. They stop when
 /// this is dropped.
 pub struct Background {
-    _threads: Vec<capture::jobs::Background>,
+    _threads: Vec<BackgroundThread>,
 }
 
 impl Background {
     pub fn start(location: Location) -> Background {
         Background {
-            _threads: vec![start_tracking(location.clone()), capture::jobs::Background::start(location)],
+            _threads: vec![start_tracking(location.clone()), capture::jobs::in_background(location)],
         }
     }
 
     /// The jobs of each of a T-SQL server's databases.
     pub fn of_server(server: &tsql::Server) -> Background {
         let server = server.clone();
-        Background {
-            _threads: vec![capture::jobs::Background::spawn(move |stop| server.run_jobs(run, stop))],
-        }
+        Background { _threads: vec![BackgroundThread::spawn(move |stop| server.run_jobs(run, stop))] }
     }
 }
 
-fn start_tracking(location: Location) -> capture::jobs::Background {
-    capture::jobs::Background::spawn(move |stop| tracking::job::run(&location, stop))
+fn start_tracking(location: Location) -> BackgroundThread {
+    BackgroundThread::spawn(move |stop| tracking::job::run(&location, stop))
 }

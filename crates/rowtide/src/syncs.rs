@@ -1,6 +1,6 @@
 //! Running several syncs of one source side by side. An error stops only the sync that has it.
 
-use rowtide_db::Backoff;
+use rowtide_db::Retries;
 
 use crate::sqlserver::Url;
 use crate::sync::{self, Job, Outline, Request, Until};
@@ -89,14 +89,13 @@ fn define(source: &Location, request: &Request, until: Until, stop: &Stop) -> Re
     if request.from.is_some() {
         sync::target::create_if_missing(source)?;
     }
-    let mut backoff = Backoff::default();
+    let mut retries = Retries::default();
     loop {
         let checked =
             source.connect().and_then(|mut db| queue::changes::check(&mut db, request).map(|()| db));
         match checked.and_then(|mut db| sync::define(&mut db, request, stop)).map(with_queue) {
             Err(error) if error.is_transient() && until == Until::Stopped && !stop.is_requested() => {
-                tracing::warn!("the sync will try again: {}", error.cause());
-                backoff.pause(stop);
+                retries.pause("the sync", &error, stop);
             }
             outcome => return outcome,
         }

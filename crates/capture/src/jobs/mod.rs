@@ -12,7 +12,7 @@ mod turn;
 
 pub use capture::{CatchUp, capture_once, catch_up, confirm_current, has_scanned, log_end, scan};
 pub use cleanup::{Cleaned, clean_up, clean_up_instance};
-pub use service::{Background, clean_up_if_due, run};
+pub use service::{clean_up_if_due, in_background, run};
 pub use settings::{
     Job, JobChange, JobKind, LONGEST_PAUSE, MOST_MINUTES, change_job, drop_job, job, start_job, stop_job,
 };

@@ -1,10 +1,9 @@
 //! Running both jobs for as long as a process lives.
 
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rowtide_db::state::{binding, may_administer};
-use rowtide_db::{Backoff, Connection, ErrorKind, Location, Result, Stop};
+use rowtide_db::{BackgroundThread, Connection, ErrorKind, Location, Result, Retries, Stop};
 
 use super::settings::{self, JobKind};
 use super::{capture, cleanup};
@@ -30,62 +29,25 @@ pub fn run(location: &Location, stop: &Stop) -> Result<()> {
 }
 
 /// [`run`] on a thread of its own, for a process whose main work is something else. It does nothing
-/// where the role or the database does not allow the jobs, and stops when dropped.
-pub struct Background {
-    stop: Stop,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Background {
-    pub fn start(location: Location) -> Background {
-        Background::spawn(move |stop| {
-            while let Err(error) = run(&location, stop) {
-                tracing::debug!("the jobs of {location} do not run here: {}", error.cause());
-                stop.sleep(Duration::from_secs(10));
-            }
-        })
-    }
-
-    /// The same for any work that ends on request.
-    pub fn spawn(work: impl FnOnce(&Stop) + Send + 'static) -> Background {
-        let stop = Stop::default();
-        let thread = std::thread::spawn({
-            let stop = stop.clone();
-            move || work(&stop)
-        });
-        Background { stop, thread: Some(thread) }
-    }
-
-    /// Lets it begin to stop, so that several need not be waited for in turn.
-    pub fn request_stop(&self) {
-        self.stop.request();
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        self.stop.request();
-        // A panic in the thread has been printed already.
-        let _ = self.thread.take().map(JoinHandle::join);
-    }
+/// where the role or the database does not allow the jobs.
+pub fn in_background(location: Location) -> BackgroundThread {
+    BackgroundThread::spawn(move |stop| {
+        while let Err(error) = run(&location, stop) {
+            tracing::debug!("the jobs of {location} do not run here: {}", error.cause());
+            stop.sleep(Duration::from_secs(10));
+        }
+    })
 }
 
 fn keep_running(location: &Location, kind: JobKind, stop: &Stop) -> Result<()> {
-    let (mut backoff, mut last_cause) = (Backoff::default(), String::new());
+    let mut retries = Retries::default();
     while !stop.is_requested() {
-        let started = std::time::Instant::now();
         let Err(error) = location.connect().and_then(|mut db| watch(&mut db, kind, stop)) else { break };
         match error.kind() {
-            ErrorKind::Interrupted => continue,
+            ErrorKind::Interrupted => {}
             ErrorKind::Invalid | ErrorKind::Denied | ErrorKind::Passive => return Err(error),
-            _ if started.elapsed() > Duration::from_secs(5) => backoff.reset(),
-            _ => {}
+            _ => retries.pause(format_args!("the {} job", kind.name()), &error, stop),
         }
-        if last_cause != error.cause() {
-            last_cause = error.cause().into();
-            tracing::warn!("the {} job will try again: {last_cause}", kind.name());
-        }
-        backoff.pause(stop);
     }
     Ok(())
 }

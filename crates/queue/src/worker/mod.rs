@@ -22,7 +22,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rowtide_db::state::{binding, require_administrator, servers};
-use rowtide_db::{Backoff, Connection, Error, ErrorKind, Location, Result, Stop};
+use rowtide_db::{Connection, Error, ErrorKind, Location, Result, Retries, Stop};
 
 use self::claimer::Claimer;
 use self::pool::{PATIENCE, Pool};
@@ -174,22 +174,14 @@ impl Shared {
         mut first: Option<Connection>,
         mut work: impl FnMut(&mut Connection) -> Result<()>,
     ) -> Result<()> {
-        let (mut backoff, mut last_cause) = (Backoff::default(), String::new());
+        let mut retries = Retries::default();
         while !self.end.is_requested() {
-            let started = Instant::now();
             let connected = first.take().map_or_else(|| self.worker.location.connect(), Ok);
             let Err(error) = connected.and_then(|mut db| work(&mut db)) else { break };
             if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Denied | ErrorKind::Passive) {
                 return Err(error);
             }
-            if started.elapsed() > PATIENCE {
-                backoff.reset();
-            }
-            if last_cause != error.cause() {
-                last_cause = error.cause().into();
-                tracing::warn!("the worker will try again: {last_cause}");
-            }
-            backoff.pause(&self.end);
+            retries.pause("the worker", &error, &self.end);
         }
         Ok(())
     }

@@ -9,10 +9,10 @@ mod replaying;
 mod session;
 pub(crate) mod state;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rowtide_db::state::{Lease, binding, require_administrator};
-use rowtide_db::{Backoff, Connection, Error, ErrorKind, Location, Result, Stop};
+use rowtide_db::{Connection, Error, ErrorKind, Location, Result, Retries, Stop};
 use rowtide_sqlserver::Url;
 
 use self::goal::Goal;
@@ -114,10 +114,9 @@ pub fn run(job: &Job, until: Until, stop: &Stop) -> Result<()> {
 }
 
 fn persist(job: &Job, until: Until, stop: &Stop) -> Result<()> {
-    let (mut backoff, mut last_cause, mut tries) = (Backoff::default(), String::new(), 0);
+    let (mut retries, mut tries) = (Retries::default(), 0);
     let mut job = job.clone();
     while !stop.is_requested() {
-        let started = Instant::now();
         let Err(error) = attend(&mut job, until, stop) else { return Ok(()) };
         if error.kind() == ErrorKind::Interrupted || error.kind() == ErrorKind::OutputClosed {
             return if stop.is_requested() { Ok(()) } else { Err(error) };
@@ -128,15 +127,7 @@ fn persist(job: &Job, until: Until, stop: &Stop) -> Result<()> {
         if !error.is_transient() || until == Until::CaughtUp && tries == TRIES_WHEN_ONCE {
             return Err(error.context(format!("the sync {} has stopped", job.name)));
         }
-        if started.elapsed() > Duration::from_secs(5) {
-            backoff.reset();
-            last_cause.clear();
-        }
-        if last_cause != error.cause() {
-            last_cause = error.cause().into();
-            tracing::warn!("the sync {} will try again: {last_cause}", job.name);
-        }
-        backoff.pause(stop);
+        retries.pause(format_args!("the sync {}", job.name), &error, stop);
     }
     Ok(())
 }

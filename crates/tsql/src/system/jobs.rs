@@ -6,9 +6,8 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use rowtide_capture::jobs::Background;
 use rowtide_db::state::installed_parts;
-use rowtide_db::{Location, Stop};
+use rowtide_db::{BackgroundThread, Location, Stop};
 
 use crate::backend::lock;
 use crate::error::Result;
@@ -27,7 +26,7 @@ pub struct Jobs(Mutex<State>);
 struct State {
     /// `None` unless this process runs jobs.
     run: Option<Run>,
-    running: HashMap<String, [Background; 2]>,
+    running: HashMap<String, [BackgroundThread; 2]>,
     /// When each database's jobs were stopped for a statement that needs it to itself.
     stopped: HashMap<String, Instant>,
 }
@@ -45,7 +44,7 @@ impl Server {
             stop.sleep(LOOK_EVERY);
         }
         let state = std::mem::take(&mut *lock(jobs));
-        state.running.values().flatten().for_each(Background::request_stop);
+        state.running.values().flatten().for_each(BackgroundThread::request_stop);
     }
 
     fn look_for_jobs(&self, databases: &[(String, Location)], stop: &Stop) {
@@ -105,7 +104,7 @@ impl State {
         let activate = move |stop: &Stop| crate::broker::activation::run(&server, &name, stop);
         self.running
             .entry(database.into())
-            .or_insert_with(|| [Background::spawn(keep_running), Background::spawn(activate)]);
+            .or_insert_with(|| [BackgroundThread::spawn(keep_running), BackgroundThread::spawn(activate)]);
     }
 }
 

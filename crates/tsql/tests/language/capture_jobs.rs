@@ -1,7 +1,7 @@
 //! Capture through T-SQL, with the jobs running and other programs at work.
 
-use rowtide_capture::jobs::{self, Background};
-use rowtide_db::Engine;
+use rowtide_capture::jobs;
+use rowtide_db::{BackgroundThread, Engine};
 use rowtide_testkit::{Database, Postgres, on_both_engines, wait_until};
 use rowtide_tsql::{Backend, Server};
 
@@ -13,9 +13,9 @@ on_both_engines!(
     an_instance_that_another_process_replaces_is_noticed,
 );
 
-fn with_jobs(server: &Server) -> Background {
+fn with_jobs(server: &Server) -> BackgroundThread {
     let server = server.clone();
-    Background::spawn(move |stop| server.run_jobs(jobs::run, stop))
+    BackgroundThread::spawn(move |stop| server.run_jobs(jobs::run, stop))
 }
 
 /// The very database that the engine's own client reaches.

@@ -73,7 +73,7 @@ pub fn run(arguments: Arguments, context: &Context) -> Result<()> {
         let selected = read::select(&mut db, &window)?;
         return arguments.print(&mut db, &selected, &mut printer);
     }
-    let (stop, _jobs) = (stop_on_signal()?, jobs::Background::start(context.location()?));
+    let (stop, _jobs) = (stop_on_signal()?, jobs::in_background(context.location()?));
     read::follow(&mut db, &window, &stop, |db, selected| arguments.print(db, selected, &mut printer))
 }
 
