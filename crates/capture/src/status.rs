@@ -104,7 +104,7 @@ pub fn status(db: &mut Connection) -> Result<Option<Status>> {
 
 fn capture_state(db: &mut Connection, job: &Job, problems: &mut Vec<String>) -> Result<CaptureState> {
     if let Err(passive) = binding::require_original(db) {
-        problems.push(passive.to_string().replace('\n', "; "));
+        problems.push(passive.on_one_line());
         return Ok(CaptureState::Passive);
     }
     if db.engine() == Engine::Postgres && postgres::slot::is_base_backup(db)? {

@@ -90,6 +90,11 @@ impl Error {
         &self.cause
     }
 
+    /// The cause and the fix, for a log or a list.
+    pub fn on_one_line(&self) -> String {
+        self.to_string().replace('\n', "; ")
+    }
+
     /// PostgreSQL's five-character code, T-SQL's error number, or the standard code for a row that SQLite refused.
     pub fn sql_state(&self) -> Option<&str> {
         self.sql_state.as_deref()

@@ -67,9 +67,7 @@ fn look(db: &mut Connection) -> Result<Status> {
         }
     }
     let mut status = Status::default();
-    status
-        .problems
-        .extend(binding::require_original(db).err().map(|error| error.to_string().replace("\nfix:", ";")));
+    status.problems.extend(binding::require_original(db).err().map(|error| error.on_one_line()));
     for (key, mut server) in by_key {
         let link = linked.iter().find(|server| server.key == key);
         server.workers = db.query(

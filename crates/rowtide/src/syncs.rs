@@ -71,7 +71,7 @@ pub fn with_queue(job: Job) -> Job {
 }
 
 fn log(error: &Error) {
-    tracing::error!("{}", error.to_string().replace('\n', "; "));
+    tracing::error!("{}", error.on_one_line());
 }
 
 fn side_by_side<T: Send>(requests: &[Request], work: impl Fn(&Request) -> T + Sync) -> Vec<T> {

@@ -142,7 +142,7 @@ pub(crate) fn report(db: &mut Connection, name: &str, progress: &Progress) -> Re
 }
 
 pub(crate) fn report_error(db: &mut Connection, name: &str, error: &Error) -> Result<()> {
-    let text = error.to_string().replace('\n', "; ");
+    let text = error.on_one_line();
     db.execute("UPDATE rowtide.syncs SET error = $2 WHERE name = $1", params![name, text]).map(drop)
 }
 

@@ -219,7 +219,7 @@ impl Statistics {
     }
 
     fn store_error(&mut self, db: &mut Connection, error: &Error, log: fn(&str)) -> Result<()> {
-        let message: String = error.to_string().replace('\n', "; ").chars().take(1024).collect();
+        let message: String = error.on_one_line().chars().take(1024).collect();
         let last = "SELECT message FROM rowtide.scan_errors WHERE session_id = $1";
         if db.query_opt(last, params![self.last_id()])?.as_ref() == Some(&message) {
             return Ok(());

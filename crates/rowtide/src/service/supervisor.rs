@@ -47,7 +47,7 @@ impl Supervisor {
                     return;
                 };
                 if failures.note(&database, &part, &error) {
-                    tracing::error!("it will start again: {}", error.to_string().replace('\n', "; "));
+                    tracing::error!("it will start again: {}", error.on_one_line());
                     backoff.reset();
                 }
                 backoff.pause(&stop);
