@@ -14,6 +14,7 @@ mod engine;
 mod error;
 mod location;
 pub mod postgres;
+pub mod random;
 mod remote;
 mod retry;
 mod row;

@@ -105,11 +105,6 @@ pub(crate) fn create(db: &mut Connection) -> Result<()> {
 }
 
 fn store_defaults(db: &mut Connection, kind: JobKind, is_dropped: bool) -> Result<()> {
-    let new_id = db.engine().pick(
-        "SELECT gen_random_uuid()::text",
-        "SELECT lower(hex(randomblob(4)) || '-' || hex(randomblob(2)) || '-' || hex(randomblob(2)) || '-'
-             || hex(randomblob(2)) || '-' || hex(randomblob(6)))",
-    );
     let insert = match kind {
         JobKind::Capture => {
             "INSERT INTO rowtide.jobs VALUES ('capture', $1, NOT $2, 500, 10, 1 = 1, 0, 0, 0, 0, NULL, NULL, $2)"
@@ -118,7 +113,7 @@ fn store_defaults(db: &mut Connection, kind: JobKind, is_dropped: bool) -> Resul
             "INSERT INTO rowtide.jobs VALUES ('cleanup', $1, NOT $2, 0, 0, 1 = 0, 0, 4320, 5000, 20160, NULL, NULL, $2)"
         }
     };
-    let id: String = db.query_one(new_id, &[])?;
+    let id = rowtide_db::random::uuid().to_string().to_lowercase();
     db.execute(insert, params![id, is_dropped]).map(drop)
 }
 

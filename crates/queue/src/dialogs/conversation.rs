@@ -1,6 +1,6 @@
 //! Beginning a dialog, sending on it and ending it.
 
-use rowtide_db::{Connection, Result, params, record};
+use rowtide_db::{Connection, Result, params, random, record};
 
 use super::operations::{self, CLOSE, DELIVER, DISCARD, FIND, NUMBER, OPEN, OPEN_TARGET};
 
@@ -43,9 +43,7 @@ pub struct NewDialog<'a> {
 
 /// A random UUID in upper case.
 pub fn new_id() -> String {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).expect("the system has random numbers");
-    rowtide_model::tsql::Guid(bytes).to_string()
+    random::uuid().to_string()
 }
 
 /// Returns the initiator's handle.

@@ -58,7 +58,7 @@ impl Service {
         }
         sites.iter().for_each(|site| service.start_parts(site, config));
         if let Some(listener) = listener {
-            service.serve_http(listener, token, &sites)?;
+            service.serve_http(listener, token, &sites);
         }
         Ok(service)
     }
@@ -111,7 +111,7 @@ impl Service {
         }
     }
 
-    fn serve_http(&mut self, listener: web::Listener, chosen: Option<String>, sites: &[Site]) -> Result<()> {
+    fn serve_http(&mut self, listener: web::Listener, chosen: Option<String>, sites: &[Site]) {
         let monitor = Arc::new(Monitor::new(self.supervisor.failures()));
         for Site { name, location, .. } in sites {
             monitor.expect(name, location);
@@ -119,7 +119,7 @@ impl Service {
             self.supervisor.start(name, "monitor", move |stop| monitor.watch(&site, &location, stop));
         }
         let (address, is_chosen) = (listener.address(), chosen.is_some());
-        let token = chosen.map_or_else(random_token, Ok)?;
+        let token = chosen.unwrap_or_else(|| hex::encode(rowtide_db::random::bytes::<16>()));
         let query = if is_chosen { String::new() } else { format!("?token={token}") };
         let url = format!("http://{}/{query}", reachable(address));
         if !address.ip().is_loopback() {
@@ -128,7 +128,6 @@ impl Service {
         self.announcements.push(format!("The dashboard is at {url}"));
         self.dashboard_url = Some(url);
         self.supervisor.start("", "dashboard", move |stop| listener.serve(monitor.clone(), &token, stop));
-        Ok(())
     }
 }
 
@@ -184,12 +183,6 @@ fn homes(name: &str, server: &Url, settings: &Database) -> Result<Vec<Site>> {
         homes[place].settings.sync.insert(sync.clone(), request);
     }
     Ok(homes)
-}
-
-fn random_token() -> Result<String> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| Error::failed(format!("cannot make a token: {error}")))?;
-    Ok(hex::encode(bytes))
 }
 
 /// No browser goes to 0.0.0.0.

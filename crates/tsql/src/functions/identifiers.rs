@@ -4,16 +4,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use md5::Digest;
 use ring::digest;
+use rowtide_db::random;
 use rowtide_model::tsql::{Guid, SqlType, SqlValue};
 
 use super::Takes::{Any, NewId, Text};
 use super::{Builtin, Input, int};
-use crate::error::{ENGINE, Error, Result};
+use crate::error::{Error, Result};
 use crate::tree::Expr;
 use crate::types;
 
 pub(super) const ALL: &[Builtin] = &[
-    Builtin::new("newid", &[], guid, |_| Ok(random_id()?.into())).sql("gen_random_uuid()").volatile(),
+    Builtin::new("newid", &[], guid, |_| Ok(random::uuid().into())).sql("gen_random_uuid()").volatile(),
     Builtin::new("newsequentialid", &[], guid, sequential_id).volatile(),
     // The usual way to give each row a random number.
     Builtin::new("checksum", &[NewId], int, |_| Ok(fastrand::i32(-i32::MAX..).into()))
@@ -27,20 +28,11 @@ fn guid(_: &[Expr]) -> SqlType {
     SqlType::UniqueIdentifier
 }
 
-fn random_id() -> Result<Guid> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| Error::new(ENGINE, error.to_string()))?;
-    // The version and the variant of a random UUID.
-    bytes[6] = bytes[6] & 0x0f | 0x40;
-    bytes[8] = bytes[8] & 0x3f | 0x80;
-    Ok(Guid(bytes))
-}
-
 /// The clock goes in the last two groups, which sort first.
 fn sequential_id(_: &Input) -> Result<SqlValue> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_max(jiff::Timestamp::now().as_nanosecond() as u64, Ordering::Relaxed);
-    let (clock, Guid(mut bytes)) = (NEXT.fetch_add(1, Ordering::Relaxed).to_be_bytes(), random_id()?);
+    let (clock, Guid(mut bytes)) = (NEXT.fetch_add(1, Ordering::Relaxed).to_be_bytes(), random::uuid());
     bytes[10..].copy_from_slice(&clock[..6]);
     bytes[8..10].copy_from_slice(&clock[6..]);
     Ok(Guid(bytes).into())

@@ -1,10 +1,10 @@
 //! The embedded server's logins.
 
-use rowtide_db::{Connection, Engine};
+use rowtide_db::{Connection, Engine, random};
 use rowtide_model::tsql;
 use serde::{Deserialize, Serialize};
 
-use super::password::{Hash, random};
+use super::password::Hash;
 use super::store::Document;
 use super::{is_sysadmin, needs_password, not_allowed, not_found, principal_exists};
 use crate::error::{Error, Result};
@@ -45,7 +45,7 @@ impl Default for Logins {
 impl Login {
     fn new(name: &str) -> Login {
         Login {
-            id: u64::from_le_bytes(random()),
+            id: u64::from_le_bytes(random::bytes()),
             name: name.into(),
             hash: None,
             default_database: None,
@@ -75,7 +75,7 @@ pub fn init_sa_password(server: &Server, given: Option<&str>) -> rowtide_db::Res
     if server.engine() == Engine::Postgres {
         return Ok(None);
     }
-    let (passwords, fresh) = (&server.system().passwords, hex::encode(random::<16>()));
+    let (passwords, fresh) = (&server.system().passwords, hex::encode(random::bytes::<16>()));
     if server.folder().is_none() {
         passwords.set_given(given.or(Some(&fresh)));
         return Ok(given.is_none().then_some(fresh));

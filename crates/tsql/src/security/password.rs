@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Mutex;
 
 use ring::{hmac, pbkdf2};
+use rowtide_db::random;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::lock;
@@ -16,12 +17,6 @@ pub struct Hash {
     iterations: NonZeroU32,
     salt: [u8; 16],
     key: [u8; 32],
-}
-
-pub fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).expect("the system has random numbers");
-    bytes
 }
 
 impl Hash {
@@ -39,7 +34,7 @@ impl Hash {
 
     /// No password matches it, and finding that out takes as long as for any other.
     pub fn of_nothing() -> Hash {
-        Hash { iterations: ITERATIONS, salt: random(), key: random() }
+        Hash { iterations: ITERATIONS, salt: random::bytes(), key: random::bytes() }
     }
 
     fn matches(&self, password: &str) -> bool {
@@ -65,7 +60,7 @@ pub struct Passwords {
 
 impl Default for Passwords {
     fn default() -> Passwords {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &random::<32>());
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &random::bytes::<32>());
         Passwords { key, given: Mutex::default(), proven: Mutex::default() }
     }
 }

@@ -6,9 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use ring::rand::{SecureRandom, SystemRandom};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, random};
 
 /// Where a password comes from. A reference is followed by whichever process connects, each time.
 #[derive(Clone)]
@@ -56,7 +55,7 @@ pub(super) fn describe(stored: &str) -> &str {
 }
 
 fn encrypt(key: &LessSafeKey, text: &str, url: &str) -> Result<String> {
-    let (nonce, mut bytes) = (random::<NONCE_LEN>()?, text.as_bytes().to_vec());
+    let (nonce, mut bytes) = (random::bytes::<NONCE_LEN>(), text.as_bytes().to_vec());
     key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(url), &mut bytes)
         .map_err(|_| Error::invalid("the password is too long"))?;
     Ok(hex::encode([&nonce[..], &bytes].concat()))
@@ -98,20 +97,14 @@ fn key(may_create: bool) -> Result<LessSafeKey> {
 /// The key appears whole or not at all, and the first of two racing processes wins.
 fn create_key(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
-    let draft = path.with_extension(hex::encode(random::<8>()?));
+    let draft = path.with_extension(hex::encode(random::bytes::<8>()));
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-    writeln!(file, "{}", hex::encode(random::<32>()?))?;
+    writeln!(file, "{}", hex::encode(random::bytes::<32>()))?;
     file.sync_all()?;
     let linked = fs::hard_link(&draft, path);
     fs::remove_file(draft)?;
     Ok(linked
         .or_else(|error| if error.kind() == IoErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?)
-}
-
-fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| Error::failed("the system has no random numbers"))?;
-    Ok(bytes)
 }
 
 fn read_line(path: &Path) -> Result<String> {

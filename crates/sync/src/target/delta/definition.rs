@@ -93,7 +93,7 @@ impl Definition {
         }
         let mut metadata = match &self.metadata {
             Json::Null => json!({
-                "id": random_id()?, "format": { "provider": "parquet", "options": {} }, "partitionColumns": [],
+                "id": random_id(), "format": { "provider": "parquet", "options": {} }, "partitionColumns": [],
                 "configuration": {}, "createdTime": Timestamp::now().as_millisecond(),
             }),
             present => present.clone(),

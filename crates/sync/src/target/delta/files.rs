@@ -1,8 +1,7 @@
 //! The data files that one batch adds to one table. Nobody sees them until the table's log names them.
 
 use jiff::Timestamp;
-use ring::rand::SystemRandom;
-use rowtide_db::{Error, Result, Value};
+use rowtide_db::{Error, Result, Value, random};
 use serde_json::{Map, Value as Json, json};
 
 use super::columns::{self, Column, Kind};
@@ -79,7 +78,7 @@ impl Files {
     pub fn close(&mut self, store: &Store) -> Result<()> {
         let Some(file) = self.open.take() else { return Ok(()) };
         let (statistics, content) = (file.statistics(&self.columns), file.parquet.finish()?);
-        let name = format!("part-{:010}-{}.snappy.parquet", self.batch, random_id()?);
+        let name = format!("part-{:010}-{}.snappy.parquet", self.batch, random_id());
         self.stored.push(json!({
             "path": name, "partitionValues": {}, "size": content.len(), "dataChange": true,
             "modificationTime": Timestamp::now().as_millisecond(), "stats": statistics.to_string(),
@@ -118,16 +117,6 @@ impl OpenFile {
     }
 }
 
-/// A UUID of version 4.
-pub(super) fn random_id() -> Result<String> {
-    let random = ring::rand::generate::<[u8; 16]>(&SystemRandom::new());
-    let digits = hex::encode(random.map_err(|_| Error::failed("the system gives no random bytes"))?.expose());
-    Ok(format!(
-        "{}-{}-4{}-8{}-{}",
-        &digits[..8],
-        &digits[8..12],
-        &digits[13..16],
-        &digits[17..20],
-        &digits[20..]
-    ))
+pub(super) fn random_id() -> String {
+    random::uuid().to_string().to_lowercase()
 }
