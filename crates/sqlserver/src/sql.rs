@@ -2,15 +2,10 @@
 
 use rowtide_db::quote;
 use rowtide_model::TableName;
+pub use rowtide_model::tsql::text_literal as text;
 
 pub fn table(name: &TableName) -> String {
     format!("{}.{}", quote(&name.schema), quote(&name.table))
-}
-
-/// A Unicode literal. One with a backslash before a line end is a sum, since T-SQL would drop both.
-pub fn text(text: &str) -> String {
-    let doubled = text.replace('\'', "''");
-    format!("N'{}'", doubled.replace("\\\n", "\\' + N'\n").replace("\\\r", "\\' + N'\r"))
 }
 
 pub fn bytes(bytes: &[u8]) -> String {

@@ -3,6 +3,7 @@
 mod decimal;
 mod exchange;
 mod guid;
+mod quote;
 pub mod time;
 mod types;
 mod value;
@@ -10,6 +11,7 @@ mod value;
 pub use decimal::{Decimal, ParseDecimalError};
 pub use exchange::*;
 pub use guid::{Guid, ParseGuidError};
+pub use quote::{bracketed, text_literal};
 pub use time::DateTimeOffset;
 pub use types::{Length, SqlColumn, SqlType};
 pub use value::SqlValue;

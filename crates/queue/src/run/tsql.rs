@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rowtide_db::tds::{self, Part};
 use rowtide_db::{Engine, Error, ErrorKind, Remote, Result};
-use rowtide_model::tsql::{SqlType, SqlValue};
+use rowtide_model::tsql::{SqlType, SqlValue, bracketed, text_literal};
 
 use super::arguments::{self, Argument};
 use super::{Attempt, Interrupter, MAX_RESULT_BYTES, Receipt, bounded};
@@ -57,15 +57,10 @@ impl Tsql {
     /// The statements that call the procedure, and leave its status in `@status`.
     pub fn bind(&mut self, procedure: &str, args: &str) -> Result<String> {
         let (schema, name) = procedure_name(Engine::Sqlite, procedure)?;
-        let name = schema
-            .iter()
-            .chain([&name])
-            .map(|part| format!("[{}]", part.replace(']', "]]")))
-            .collect::<Vec<_>>()
-            .join(".");
+        let name = schema.iter().chain([&name]).map(|part| bracketed(part)).collect::<Vec<_>>().join(".");
         if !self.procedures.contains(&name) {
             // The system's own have negative ids. Some would give whoever may enqueue the run of the server.
-            let id = self.value(&format!("SELECT OBJECT_ID({}, 'P')", literal(&name)))?;
+            let id = self.value(&format!("SELECT OBJECT_ID({}, 'P')", text_literal(&name)))?;
             if !matches!(id, Some(SqlValue::Int(1..))) {
                 return Err(Error::invalid(format!("there is no procedure {procedure}")));
             }
@@ -122,7 +117,7 @@ impl Tsql {
         self.session.run(&batch, &mut |part| answer.take(part))?;
         attempt.go_on()?;
         let result = answer.into_json().and_then(bounded);
-        let stored = result.as_deref().map_or("NULL".into(), literal);
+        let stored = result.as_deref().map_or("NULL".into(), text_literal);
         // A procedure may roll back and begin anew, which would leave its effect with no receipt.
         self.value(&format!(
             "UPDATE {RECEIPTS} SET result = {stored} WHERE {receipt};
@@ -156,10 +151,6 @@ impl Tsql {
     }
 }
 
-fn literal(text: &str) -> String {
-    format!("N'{}'", text.replace('\'', "''"))
-}
-
 fn write_argument(argument: &Argument, declarations: &mut String) -> Result<String> {
     let value = match (argument.json.get(), arguments::text(argument.json)?) {
         (_, None) => "NULL".into(),
@@ -168,15 +159,15 @@ fn write_argument(argument: &Argument, declarations: &mut String) -> Result<Stri
         (number, _) if number.starts_with(|first: char| first == '-' || first.is_ascii_digit()) => {
             number.into()
         }
-        // In a literal, a backslash and a line end after it would both vanish.
+        // This text is written as a sum, which EXEC does not take as an argument.
         (_, Some(text)) if text.contains("\\\n") || text.contains("\\\r") => {
             let variable = format!("@text{}", declarations.len());
-            let pieces = literal(&text).replace("\\\n", "\\' + N'\n").replace("\\\r", "\\' + N'\r");
+            let pieces = text_literal(&text);
             *declarations +=
                 &format!("DECLARE {variable} nvarchar(max) = CAST(N'' AS nvarchar(max)) + {pieces}; ");
             variable
         }
-        (_, Some(text)) => literal(&text),
+        (_, Some(text)) => text_literal(&text),
     };
     match &argument.name {
         None => Ok(value),

@@ -1,5 +1,6 @@
 //! `CREATE`, `ALTER` and `DROP QUEUE`.
 
+use rowtide_model::tsql::{bracketed, text_literal};
 use rowtide_queue::dialogs::{Activation, Queue};
 
 use super::catalog::{Objects, name_of};
@@ -9,7 +10,6 @@ use crate::catalog::{Entry, Object};
 use crate::error::{Error, Result};
 use crate::security::not_found;
 use crate::syntax::{ObjectKind, ObjectName, QueueOption, SchemaStatement, StatementKind};
-use crate::system::bracketed;
 use crate::{Session, linked};
 
 /// How the text of a queue's view starts.
@@ -66,7 +66,7 @@ pub fn create(
 ) -> Result<()> {
     refuse_other_database(session, name)?;
     let view = qualified(name.schema_or_dbo(), &name.name);
-    let messages = format!("{}(N'{}')", views::MESSAGES, view.replace('\'', "''"));
+    let messages = format!("{}({})", views::MESSAGES, text_literal(&view));
     change_schema(session, &format!("{MARK} CREATE VIEW {view} AS SELECT * FROM {messages}"))?;
     let name = ObjectName { schema: Some(name.schema_or_dbo().into()), ..name.clone() };
     let Some(Object::Module(entry)) = session.object(&name)? else {

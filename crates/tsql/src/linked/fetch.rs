@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use rowtide_model::tsql::{SqlColumn, SqlType, SqlValue};
+use rowtide_model::tsql::{SqlColumn, SqlType, SqlValue, bracketed};
 
 use super::pool::{self, Lease, Purpose};
 use super::shipment::{self, MAX_PARAMETERS, Shipment, about_data};
@@ -13,7 +13,6 @@ use crate::Session;
 use crate::backend::lock;
 use crate::error::{Error, Result};
 use crate::extension::Rows;
-use crate::system::bracketed;
 use crate::tree::Expr;
 
 /// A column that another program adds is noticed after this long at most.

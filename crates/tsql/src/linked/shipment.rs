@@ -1,12 +1,11 @@
 //! Text and values for a linked server.
 
-use rowtide_model::tsql::{Argument, SqlType, SqlValue};
+use rowtide_model::tsql::{Argument, SqlType, SqlValue, bracketed};
 
 use super::peer::Request;
 use crate::Session;
 use crate::error::{Error, Result};
 use crate::syntax::ObjectName;
-use crate::system::bracketed;
 use crate::tree::Expr;
 use crate::types::NVARCHAR_MAX;
 

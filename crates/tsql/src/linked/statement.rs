@@ -1,6 +1,6 @@
 //! Statements that run whole on a linked server.
 
-use rowtide_model::tsql::{Argument, Command, Sink, SqlColumn, SqlType, SqlValue};
+use rowtide_model::tsql::{Argument, Command, Sink, SqlColumn, SqlType, SqlValue, bracketed};
 
 use super::pool::{self, Lease, Purpose};
 use super::shipment::{self, MAX_PARAMETERS, Shipment, about_data};
@@ -9,7 +9,6 @@ use crate::Session;
 use crate::error::Result;
 use crate::extension::Rows;
 use crate::plan::RowSource;
-use crate::system::bracketed;
 use crate::types;
 
 /// The most that one `VALUES` may have.

@@ -243,8 +243,3 @@ macro_rules! row {
     ($($value:expr),* $(,)?) => { vec![$($crate::system::Cell::cell(&$value)),*] };
 }
 pub(crate) use row;
-
-/// A name as T-SQL quotes it.
-pub fn bracketed(name: &str) -> String {
-    format!("[{}]", name.replace(']', "]]"))
-}

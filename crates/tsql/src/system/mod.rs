@@ -18,9 +18,7 @@ pub(crate) use self::catalog::functions::with_named;
 pub(crate) use self::catalog::objects::{self, Listed};
 pub(crate) use self::catalog::server::SERVER_NAME;
 pub(crate) use self::catalog::sizes::Sizes;
-pub(crate) use self::declare::{
-    Cell, EachRow, Function, Given, SystemProcedure, SystemView, bracketed, columns, row,
-};
+pub(crate) use self::declare::{Cell, EachRow, Function, Given, SystemProcedure, SystemView, columns, row};
 pub use self::hooks::{TransactionHooks, change_schema, release, start};
 pub use self::jobs::dropping_database;
 pub use self::tracking::{alter_database, change_table, set_tracking_context, track_table};

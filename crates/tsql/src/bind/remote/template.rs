@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use rowtide_model::tsql::SqlValue;
+use rowtide_model::tsql::{SqlValue, bracketed};
 
 use crate::bind::{Binder, coerce};
 use crate::error::{Error, Result};
 use crate::linked::{self, MAX_PARAMETERS, Shipment};
 use crate::syntax::{self, ExprKind, ObjectName, PassThrough, Piece, Template, same_name};
-use crate::system::bracketed;
 use crate::tree::Expr;
 use crate::types::NVARCHAR_MAX;
 

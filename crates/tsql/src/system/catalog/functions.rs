@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rowtide_model::tsql::SqlValue;
+use rowtide_model::tsql::{SqlValue, bracketed};
 
 use super::objects::{
     self, INLINE_FUNCTION, Listed, PROCEDURE, SCALAR_FUNCTION, TABLE, TABLE_FUNCTION, VIEW,
@@ -15,7 +15,6 @@ use crate::catalog::{Column, Generated};
 use crate::error::Result;
 use crate::extension::{Right, Rows};
 use crate::syntax::{self, ObjectName, same_name};
-use crate::system::declare::bracketed;
 use crate::system::{Cell, EachRow, Function, Given, SystemView, row};
 
 pub const FUNCTIONS: &[Function] = &[

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rowtide_db::Engine;
+use rowtide_model::tsql::bracketed;
 
 use crate::bind::Binder;
 use crate::catalog::definition::{Rule, TableDefinition};
@@ -11,7 +12,7 @@ use crate::error::{Ends, Result};
 use crate::plan::Plan;
 use crate::syntax::{self, ModuleBody, ObjectKind, ObjectName, StatementKind, same_name};
 use crate::system::cdc::{self, Captured, Part};
-use crate::system::declare::{bracketed, computed_columns};
+use crate::system::declare::computed_columns;
 use crate::{Session, security};
 
 /// The schemas that are not the user's, with SQL Server's ids. `cdc` is there once capture is enabled.

@@ -2,13 +2,13 @@
 
 use rowtide_capture::{self as capture, CapturedColumn};
 use rowtide_model::Lsn;
+use rowtide_model::tsql::bracketed;
 
 use super::{Captured, Part, readable, readable_named, require_enabled};
 use crate::error::{Error, Result};
 use crate::extension::{ProcedureCall, Rows};
 use crate::syntax::same_name;
 use crate::system::catalog::sizes::Sizes;
-use crate::system::declare::bracketed;
 use crate::system::{Given, SystemProcedure, row};
 
 pub const PROCEDURES: &[SystemProcedure] = &[

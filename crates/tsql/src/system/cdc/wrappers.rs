@@ -1,12 +1,12 @@
 //! `sp_cdc_generate_wrapper_function`: query functions that take times in place of LSNs.
 
 use rowtide_capture::{CapturedColumn, Instance};
+use rowtide_model::tsql::bracketed;
 
 use super::{Part, name_list, readable, readable_named, require_enabled};
 use crate::error::{Error, Result};
 use crate::extension::{ProcedureCall, Rows};
 use crate::syntax::same_name;
-use crate::system::declare::bracketed;
 use crate::system::{Given, SystemProcedure, row};
 
 pub const PROCEDURES: &[SystemProcedure] = &[SystemProcedure {
