@@ -103,7 +103,7 @@ impl<'a, U: Upstream> Session<'a, U> {
             stop,
             db,
             feed: U::feed(definition.feed),
-            nature: target.nature(),
+            nature: job.target.nature(),
             habits: target.habits(),
             courier: Courier::new(target, keeper.outbox.clone()),
             mode: definition.mode,

@@ -1,13 +1,11 @@
 //! One JSON object for each change, at least once.
 
 use std::io::Write;
-use std::sync::Arc;
 
 use rowtide_db::{Result, Value};
 
 use super::event::for_each_event;
-use super::{Checkpoint, Checkpoints, Claimant, Inspection, Nature, Step, Target};
-use crate::rows::Encoding;
+use super::{Checkpoint, Checkpoints, Claimant, Step, Target};
 use crate::shape::Shape;
 
 pub struct JsonLines<W> {
@@ -22,16 +20,8 @@ impl<W> JsonLines<W> {
 }
 
 impl<W: Write + Send> Target for JsonLines<W> {
-    fn nature(&self) -> Nature {
-        Nature::Stream
-    }
-
     fn claim(&mut self, claimant: &Claimant) -> Result<Checkpoint> {
         self.checkpoints.claim(claimant)
-    }
-
-    fn inspect(&mut self, _: &Arc<Shape>) -> Result<Inspection> {
-        Ok(Inspection { encoding: Encoding::Values, has_table: true, has_load: true })
     }
 
     fn commit(&mut self, steps: &[Step], checkpoint: &Checkpoint) -> Result<()> {

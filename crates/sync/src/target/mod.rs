@@ -43,8 +43,6 @@ use crate::shape::Shape;
 ///
 /// After any error the sync opens a new one, claims it, and goes on from the checkpoint it finds.
 pub trait Target: Send {
-    fn nature(&self) -> Nature;
-
     fn habits(&self) -> Habits {
         Habits::default()
     }
@@ -54,7 +52,9 @@ pub trait Target: Send {
     fn claim(&mut self, claimant: &Claimant) -> Result<Checkpoint>;
 
     /// Says what is there of a table, and fails if that cannot take the shape's rows.
-    fn inspect(&mut self, shape: &Arc<Shape>) -> Result<Inspection>;
+    fn inspect(&mut self, _shape: &Arc<Shape>) -> Result<Inspection> {
+        Ok(Inspection::STREAM)
+    }
 
     /// Whether the rows that it has do not follow the shape's last change, until a load is published.
     fn needs_refill(&mut self, _shape: &Shape) -> Result<bool> {
@@ -134,6 +134,11 @@ pub struct Inspection {
     pub has_table: bool,
     /// Whether a load that was begun can go on.
     pub has_load: bool,
+}
+
+impl Inspection {
+    /// A stream has no table that could be missing.
+    pub const STREAM: Inspection = Inspection { encoding: Encoding::Values, has_table: true, has_load: true };
 }
 
 #[derive(Clone)]

@@ -2,14 +2,13 @@
 //! are written in one transaction.
 
 use std::fmt;
-use std::sync::Arc;
 
 use rowtide_db::{Connection, Error, Result, Value};
 
 use super::event::for_each_event;
 use super::json_lines::format;
-use super::{Checkpoint, Checkpoints, Claimant, Inspection, Nature, Rejection, Step, Target};
-use crate::rows::Encoding;
+use super::rejected::refusal;
+use super::{Checkpoint, Checkpoints, Claimant, Rejection, Step, Target};
 use crate::shape::{Shape, meta};
 use crate::{Job, json};
 
@@ -91,16 +90,8 @@ struct Tasks {
 }
 
 impl Target for Tasks {
-    fn nature(&self) -> Nature {
-        Nature::Stream
-    }
-
     fn claim(&mut self, claimant: &Claimant) -> Result<Checkpoint> {
         self.checkpoints.claim(claimant)
-    }
-
-    fn inspect(&mut self, _: &Arc<Shape>) -> Result<Inspection> {
-        Ok(Inspection { encoding: Encoding::Values, has_table: true, has_load: true })
     }
 
     fn commit(&mut self, steps: &[Step], checkpoint: &Checkpoint) -> Result<()> {
@@ -134,11 +125,8 @@ impl Target for Tasks {
 }
 
 fn too_large(shape: &Shape, event: &[Value], limit: usize) -> Error {
-    let key: Vec<_> =
-        shape.key.iter().map(|&place| format!("{} = {}", shape.columns[place].name, event[place])).collect();
-    let (table, key) = (&shape.source, key.join(", "));
-    Error::invalid(format!("the queue cannot take a row of {table}: key {key}: its JSON has more than {limit} bytes"))
-        .fix("leave its large columns out with --exclude-columns; or set such rows aside with --on-reject dead-letter")
+    let cause = format!("its JSON has more than {limit} bytes");
+    refusal("the queue", shape, event, &cause, "leave its large columns out with --exclude-columns")
 }
 
 /// Makes calls of one table's events.

@@ -26,7 +26,7 @@ use self::table::Table;
 pub(crate) use self::table::place;
 use super::checkpoints::{self, Claim};
 use super::readback::{Compare, Readback};
-use super::{Action, Checkpoint, Claimant, Inspection, Nature, Place, Rejection, Step, Target};
+use super::{Action, Checkpoint, Claimant, Inspection, Place, Rejection, Step, Target};
 use crate::dead_letters::MOST_LETTERS;
 use crate::rows::Row;
 use crate::shape::Shape;
@@ -82,10 +82,6 @@ impl Database {
 }
 
 impl Target for Database {
-    fn nature(&self) -> Nature {
-        Nature::Tables
-    }
-
     fn claim(&mut self, claimant: &Claimant) -> Result<Checkpoint> {
         let db = &mut self.db;
         if !checkpoints::FORMAT.open(db)? {

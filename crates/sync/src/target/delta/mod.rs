@@ -34,7 +34,7 @@ use self::tables::{Found, Tables};
 use super::checkpoints::other_source;
 use super::rejected::Rejected;
 use super::service::Service;
-use super::{Action, Checkpoint, Claimant, Habits, Inspection, Nature, Place, Rejection, Step, Target};
+use super::{Action, Checkpoint, Claimant, Habits, Inspection, Place, Rejection, Step, Target};
 use crate::rows::Encoding;
 use crate::run::state::{self, Stage};
 use crate::shape::{Field, Shape};
@@ -63,10 +63,6 @@ struct Output {
 }
 
 impl Target for Delta {
-    fn nature(&self) -> Nature {
-        Nature::Stream
-    }
-
     fn habits(&self) -> Habits {
         Habits { interval: self.settings.interval, ..Habits::default() }
     }

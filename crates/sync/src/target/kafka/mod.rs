@@ -22,9 +22,8 @@ use super::bookmark::Bookmark;
 use super::event::Ids;
 use super::rejected::Rejected;
 use super::service::Service;
-use super::{Checkpoint, Claimant, Habits, Inspection, Nature, Rejection, Step, Target};
+use super::{Checkpoint, Claimant, Habits, Inspection, Rejection, Step, Target};
 use crate::Job;
-use crate::rows::Encoding;
 use crate::shape::Shape;
 
 struct Kafka {
@@ -51,10 +50,6 @@ impl Kafka {
 }
 
 impl Target for Kafka {
-    fn nature(&self) -> Nature {
-        Nature::Stream
-    }
-
     fn habits(&self) -> Habits {
         Habits { may_be_ahead: true, wants_old_images: true, ..Habits::default() }
     }
@@ -70,7 +65,7 @@ impl Target for Kafka {
                 .fix("make the key NOT DEFERRABLE, or capture the table with `rowtide enable --index`"));
         }
         self.producer.partitions(&self.settings.name_of(&shape.name))?;
-        Ok(Inspection { encoding: Encoding::Values, has_table: true, has_load: true })
+        Ok(Inspection::STREAM)
     }
 
     fn commit(&mut self, steps: &[Step], checkpoint: &Checkpoint) -> Result<()> {

@@ -28,7 +28,7 @@ use super::bookmark::{Bookmark, load_number};
 use super::event::digest;
 use super::rejected::Rejected;
 use super::service::Service;
-use super::{Action, Checkpoint, Claimant, Habits, Inspection, Nature, Rejection, Step, Sweep, Target};
+use super::{Action, Checkpoint, Claimant, Habits, Inspection, Rejection, Step, Sweep, Target};
 use crate::rows::Encoding;
 use crate::shape::Shape;
 use crate::{Job, json};
@@ -61,10 +61,6 @@ impl Meilisearch {
 }
 
 impl Target for Meilisearch {
-    fn nature(&self) -> Nature {
-        Nature::Tables
-    }
-
     fn habits(&self) -> Habits {
         Habits { may_be_ahead: true, ..Habits::default() }
     }

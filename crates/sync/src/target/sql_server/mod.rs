@@ -21,7 +21,7 @@ use self::merge::Merge;
 use self::table::Table;
 pub(super) use self::table::place;
 use super::readback::{Compare, Readback};
-use super::{Action, Checkpoint, Claimant, Inspection, Nature, Place, Rejection, Step, Sweep, Target};
+use super::{Action, Checkpoint, Claimant, Inspection, Place, Rejection, Step, Sweep, Target};
 use crate::dead_letters::MOST_LETTERS;
 use crate::rows::Encoding;
 use crate::shape::Shape;
@@ -41,10 +41,6 @@ impl SqlServer {
 }
 
 impl Target for SqlServer {
-    fn nature(&self) -> Nature {
-        Nature::Tables
-    }
-
     fn claim(&mut self, claimant: &Claimant) -> Result<Checkpoint> {
         // A login that is only to write need not be able to tell.
         self.is_source = self.server.identity().is_ok_and(|id| id == claimant.source_id);

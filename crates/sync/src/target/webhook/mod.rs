@@ -3,8 +3,6 @@
 mod endpoint;
 mod settings;
 
-use std::sync::Arc;
-
 use rowtide_db::{Error, ErrorKind, Result, Stop, Value};
 use rowtide_model::JsonLines;
 
@@ -13,10 +11,8 @@ pub(super) use self::settings::Settings;
 use super::bookmark::Bookmark;
 use super::event::{Ids, for_each_event};
 use super::rejected::{Rejected, refusal};
-use super::{Checkpoint, Claimant, Habits, Inspection, Nature, Rejection, Step, Target};
+use super::{Checkpoint, Claimant, Habits, Rejection, Step, Target};
 use crate::Job;
-use crate::rows::Encoding;
-use crate::shape::Shape;
 
 /// A batch ends before the event that would take it past this.
 const BATCH_BYTES: usize = 1_000_000;
@@ -52,20 +48,12 @@ impl Webhook {
 }
 
 impl Target for Webhook {
-    fn nature(&self) -> Nature {
-        Nature::Stream
-    }
-
     fn habits(&self) -> Habits {
         Habits { may_be_ahead: true, ..Habits::default() }
     }
 
     fn claim(&mut self, claimant: &Claimant) -> Result<Checkpoint> {
         self.bookmark.claim(claimant)
-    }
-
-    fn inspect(&mut self, _: &Arc<Shape>) -> Result<Inspection> {
-        Ok(Inspection { encoding: Encoding::Values, has_table: true, has_load: true })
     }
 
     fn commit(&mut self, steps: &[Step], checkpoint: &Checkpoint) -> Result<()> {
