@@ -118,7 +118,7 @@ pub fn second_digits(time_type: &str) -> u32 {
 
 /// What SQLite converts a column's values to, where it can: <https://sqlite.org/datatype3.html>.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Affinity {
+pub(crate) enum Affinity {
     None,
     Text,
     /// INTEGER stores values in the same way.
@@ -127,7 +127,7 @@ pub(super) enum Affinity {
 }
 
 impl Affinity {
-    pub(super) fn of(type_name: &str) -> Affinity {
+    pub(crate) fn of(type_name: &str) -> Affinity {
         match super::types::by_affinity(&type_name.to_ascii_lowercase(), None) {
             Text(_) => Affinity::Text,
             Double => Affinity::Real,

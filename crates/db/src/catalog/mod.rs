@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use rowtide_model::{ColumnType, TableName};
 
 pub use self::conversion::{Conversion, Refusal};
+pub(crate) use self::mapping::Affinity;
 pub use self::mapping::{Fit, counterpart, fit, second_digits, wider};
 pub use self::names::{Pattern, parse_identifier, parse_identifiers, parse_qualified};
 pub use self::postgres::{PostgresType, postgres_type};

@@ -96,18 +96,18 @@ pub fn parse_identifier(engine: Engine, text: &str) -> Result<String> {
 
 /// Names with commas between them.
 pub fn parse_identifiers(engine: Engine, text: &str) -> Result<Vec<String>> {
-    Ok(split(engine, text, ',')?
-        .iter()
-        .map(|name| name.replace(ANY_RUN, "*").replace(ANY_ONE, "?"))
-        .collect())
+    split_exact(engine, text, ',')
 }
 
 /// The parts of a name such as `sales.close_day`.
 pub fn parse_qualified(engine: Engine, text: &str) -> Result<Vec<String>> {
-    Ok(split(engine, text, '.')?
-        .iter()
-        .map(|name| name.replace(ANY_RUN, "*").replace(ANY_ONE, "?"))
-        .collect())
+    split_exact(engine, text, '.')
+}
+
+/// Wildcards stand for themselves.
+fn split_exact(engine: Engine, text: &str, separator: char) -> Result<Vec<String>> {
+    let names = split(engine, text, separator)?;
+    Ok(names.iter().map(|name| name.replace(ANY_RUN, "*").replace(ANY_ONE, "?")).collect())
 }
 
 fn split(engine: Engine, text: &str, separator: char) -> Result<Vec<String>> {

@@ -4,7 +4,7 @@ use super::definitions::{
     collation, for_trigger, generation, index_parts, is_strict, is_word, leaves, names, unquote,
 };
 use super::triggers::{ROWID_NAMES, read_late};
-use crate::catalog::{Column, Table};
+use crate::catalog::{Affinity, Column, Table};
 use crate::{Error, Result, quote};
 
 /// Works out, in a BEFORE trigger, what the row will be when it is stored.
@@ -71,17 +71,15 @@ impl<'a> NewRow<'a> {
 
     /// Converts a value as the column's affinity will. A cast alone would also convert what does not fit.
     fn as_stored(&self, column: &Column, value: String) -> String {
-        let declared = column.declared_type.to_ascii_uppercase();
-        let has = |parts: &[&str]| parts.iter().any(|part| declared.contains(part));
-        let numeric = "WHEN CAST(x AS integer) = x THEN CAST(x AS integer) WHEN CAST(x AS real) = x THEN CAST(x AS real)";
-        let cases = match () {
-            () if has(&["INT"]) => numeric,
-            () if has(&["CHAR", "CLOB", "TEXT"]) => "WHEN typeof(x) <> 'blob' THEN CAST(x AS text)",
-            () if has(&["BLOB"]) || declared.is_empty() || declared == "ANY" && is_strict(self.sql) => {
-                return value;
+        let declared = &column.declared_type;
+        let cases = match Affinity::of(declared) {
+            Affinity::None => return value,
+            _ if declared.eq_ignore_ascii_case("ANY") && is_strict(self.sql) => return value,
+            Affinity::Text => "WHEN typeof(x) <> 'blob' THEN CAST(x AS text)",
+            Affinity::Real => "WHEN CAST(x AS numeric) = x THEN CAST(x AS real)",
+            Affinity::Numeric => {
+                "WHEN CAST(x AS integer) = x THEN CAST(x AS integer) WHEN CAST(x AS real) = x THEN CAST(x AS real)"
             }
-            () if has(&["REAL", "FLOA", "DOUB"]) => "WHEN CAST(x AS numeric) = x THEN CAST(x AS real)",
-            () => numeric,
         };
         format!("(SELECT CASE {cases} ELSE x END FROM (SELECT {value} AS x))")
     }

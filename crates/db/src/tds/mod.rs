@@ -11,7 +11,6 @@ use std::net::{Shutdown, TcpStream};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::io::AllowStdIo;
@@ -50,11 +49,6 @@ impl Client {
         let (driver, socket) =
             open(settings, |config, transport| finish(Driver::connect(config, AllowStdIo::new(transport))))?;
         Ok(Client { driver, socket: socket.into() })
-    }
-
-    /// How long the server may be silent before a call fails. After that the client is of no more use.
-    pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
-        self.socket.set_read_timeout(timeout).and_then(|()| self.socket.set_write_timeout(timeout))
     }
 
     /// Runs the driver's own calls.
