@@ -119,6 +119,8 @@ impl Error {
             | SqlState::T_R_SERIALIZATION_FAILURE => ErrorKind::Busy,
             SqlState::TOO_MANY_CONNECTIONS => ErrorKind::Unreachable,
             _ if code.starts_with("08") || code.starts_with("57P") => ErrorKind::Unreachable,
+            // The server has ended the session, for an idle or a long transaction.
+            _ if code == "25P03" || code == "25P04" => ErrorKind::Unreachable,
             _ if code.starts_with("28") => ErrorKind::Denied,
             _ => [ErrorKind::OutOfRange, ErrorKind::Gap, ErrorKind::Passive]
                 .into_iter()
@@ -201,6 +203,18 @@ impl From<io::Error> for Error {
                 Error::new(ErrorKind::OutputClosed, error.to_string())
             }
             Err(error) => Error::failed(error.to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_that_the_server_timed_out_can_be_opened_again() {
+        for code in ["25P03", "25P04", "57P05"] {
+            assert!(Error::from_server(code, "terminating connection", None, None).is_transient(), "{code}");
         }
     }
 }
