@@ -165,6 +165,7 @@ impl ClientContext for Reports {
         let mut troubles = self.troubles();
         let failure = |kind| Error::new(kind, format!("Kafka: {reason}"));
         let failure = match error.rdkafka_error_code() {
+            Some(Code::Authentication) if is_cut_off(reason) => return troubles.hindrance = reason.into(),
             Some(Code::Authentication | Code::SaslAuthenticationFailed) => {
                 failure(ErrorKind::Denied).fix("check the user, the password and sasl.mechanism")
             }
@@ -177,6 +178,11 @@ impl ClientContext for Reports {
         };
         troubles.failure.get_or_insert(failure);
     }
+}
+
+/// The client reports a login as failed also if the broker went away in the middle of it.
+fn is_cut_off(reason: &str) -> bool {
+    ["Local: Broker transport failure", "Local: Timed out"].iter().any(|sign| reason.contains(sign))
 }
 
 impl ProducerContext for Reports {

@@ -17,6 +17,9 @@ const MESSAGE_TOO_LARGE: i32 = 10;
 const NOT_ENOUGH_REPLICAS: i32 = 19;
 const TOPIC_AUTHORIZATION_FAILED: i32 = 29;
 
+const SASL_HANDSHAKE: i32 = 17;
+const SASL_AUTHENTICATE: i32 = 36;
+
 impl Kafka<1> {
     fn port(&self) -> u16 {
         self.brokers.rsplit_once(':').unwrap().1.parse().unwrap()
@@ -113,6 +116,20 @@ fn it_logs_in_over_tls() {
         sync(if id == 0 { "bo" } else { "bo:p%40ss" }, &options).ok();
     }
     assert!(!trial.source.sql("SELECT definition FROM rowtide_syncs").contains("p%40ss"));
+    kafka.advertise(kafka.port());
+    trial.assert_equal("t");
+}
+
+#[test]
+fn a_broker_that_goes_down_during_the_login_has_not_refused_it() {
+    let trial = Trial::<Kafka<1>>::new(Database::sqlite(), "cdc");
+    let (kafka, [own, public]) = (&trial.destination, certificate(trial.source.folder()));
+    let guard = json!(["guard", kafka.port(), own, "bo", "pw", SASL_HANDSHAKE, SASL_AUTHENTICATE]);
+    let port = kafka.cluster.call(guard).as_u64().unwrap() as u16;
+    kafka.advertise(port);
+    trial.source.sql(&format!("{TABLE} INSERT INTO t VALUES (1, 'v')"));
+    let url = format!("kafka://bo:pw@127.0.0.1:{port}?schemas=false&ssl.ca.location={}", public.display());
+    trial.source.rowtide(&["sync", "t", "--enable=cdc", "--once", "--to", &url]).ok();
     kafka.advertise(kafka.port());
     trial.assert_equal("t");
 }

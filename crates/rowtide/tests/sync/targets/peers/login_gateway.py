@@ -69,6 +69,9 @@ class Handler(socketserver.BaseRequestHandler):
         while True:
             request = receive(self.client)
             kind, version, self.number, name = struct.unpack_from(">hhih", request)
+            if self.server.hang_ups[:1] == [kind]:
+                self.server.hang_ups.pop(0)
+                raise ConnectionError
             if kind != API_VERSIONS:
                 return kind, request[10 + name :]
             if version > 0:
@@ -102,10 +105,12 @@ class Handler(socketserver.BaseRequestHandler):
         return reply is not None
 
 
-def start(broker_port, certificate, user, password):
+def start(broker_port, certificate, user, password, *hang_ups):
+    """It first hangs up on one request of each kind in `hang_ups`."""
     server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
     server.daemon_threads = True
     server.broker, server.login = broker_port, (user, password)
+    server.hang_ups = list(hang_ups)
     server.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.tls.load_cert_chain(certificate)
     threading.Thread(target=server.serve_forever, daemon=True).start()
