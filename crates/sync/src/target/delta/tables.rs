@@ -87,7 +87,7 @@ impl Tables {
                     "operationParameters": { "outputMode": "Append" }, "rowtidePosition": position,
                     "engineInfo": concat!("rowtide/", env!("CARGO_PKG_VERSION")),
                 } }),
-                json!({ "txn": { "appId": self.application, "version": batch } }),
+                json!({ "txn": { "appId": self.application, "version": batch, "lastUpdated": now } }),
             ];
             actions.extend(log.definition.extend(&pending.columns)?);
             actions.extend(pending.files.iter().map(|file| json!({ "add": file })));

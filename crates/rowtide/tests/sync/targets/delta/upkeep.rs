@@ -81,6 +81,17 @@ fn each_reads_the_others_log_checkpoints() {
     assert!(std::fs::read_dir(lake.root.join("_rowtide/sync-s")).unwrap().count() <= 20);
 }
 
+/// Spark takes a `txn` with no time for expired, in a table that lets them expire.
+#[test]
+fn a_transaction_identifier_has_its_commits_time() {
+    let trial = Trial::<Folder>::synced();
+    let commit = trial.destination.path("t").join(format!("_delta_log/{:020}.json", 0));
+    let text = std::fs::read_to_string(commit).unwrap();
+    let actions: Vec<serde_json::Value> = text.lines().map(|line| line.parse().unwrap()).collect();
+    let number = |pointer| actions.iter().find_map(|action| action.pointer(pointer)?.as_i64()).unwrap();
+    assert_eq!(number("/txn/lastUpdated"), number("/commitInfo/timestamp"));
+}
+
 #[test]
 fn optimize_runs_beside_the_sync() {
     let trial = Trial::<Folder>::synced();
