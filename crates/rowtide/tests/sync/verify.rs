@@ -3,6 +3,7 @@
 use crate::rig::{Rig, TABLE, Writers, churn, on};
 
 on!([postgres_cdc sqlite_tracking postgres_to_sqlite sqlite_to_postgres]: differences_are_listed_and_repaired);
+on!([postgres_to_sqlite]: a_table_of_many_columns_is_compared);
 on!(every_feed: rows_that_are_being_written_are_no_differences);
 on!([sqlite_cdc]: tables_need_no_sync_to_be_compared, a_history_is_repaired_by_a_break);
 
@@ -28,6 +29,17 @@ fn differences_are_listed_and_repaired(rig: &Rig) {
     assert_eq!(rig.verify(&["--limit", "1"]).stdout.lines().count(), 2);
     assert!(rig.verify(&["--repair"]).ok().contains("Repaired 4 rows"));
     rig.assert_equal("t");
+}
+
+/// SQLite refuses an expression that is more than 1,000 deep.
+fn a_table_of_many_columns_is_compared(rig: &Rig) {
+    let columns: String = (1..=1200).map(|number| format!(", c{number} int")).collect();
+    rig.source.sql(&format!("CREATE TABLE t (id int PRIMARY KEY{columns}); INSERT INTO t (id) VALUES (1)"));
+    rig.sync(&["t"]);
+    rig.target.sql("UPDATE t SET c1100 = 5");
+    let outcome = rig.verify(&["t"]);
+    outcome.fails_with(&["differs in 1 row"]);
+    assert!(outcome.stdout.contains("id = 1: differs in c1100\n"), "{}", outcome.stdout);
 }
 
 fn rows_that_are_being_written_are_no_differences(rig: &Rig) {

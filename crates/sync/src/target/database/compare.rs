@@ -80,7 +80,9 @@ impl Compare for Comparison<'_> {
         let sign = |&place: &usize| {
             format!("CASE WHEN {} THEN '1' ELSE '0' END", table.differs(&table.columns[place].name))
         };
-        let signs = self.data.iter().map(sign).collect::<Vec<_>>().join(" || ");
+        // SQLite refuses an expression that is more than 1,000 deep.
+        let group = |places: &[usize]| format!("({})", Vec::from_iter(places.iter().map(sign)).join(" || "));
+        let signs = Vec::from_iter(self.data.chunks(100).map(group)).join(" || ");
         self.db.batch(&format!(
             "INSERT INTO {} SELECT {}, CASE WHEN t.{} IS NULL THEN 'missing' ELSE nullif({signs}, '{}') END
              FROM {staged} s LEFT JOIN {} t ON {}",
