@@ -27,13 +27,16 @@ pub fn visible_max_lsn(db: &mut Connection) -> Result<Lsn> {
     if db.engine() == Engine::Sqlite {
         return stored_max_lsn(db);
     }
-    // With no standby to wait for, a commit is hidden only for an instant.
+    // With no standby to wait for, a commit is hidden only for an instant. A snapshot hides the
+    // transactions that it lists, and those that have begun from its `xmax` on.
     let query = "WITH recent AS (
-            SELECT start_lsn, tran_id FROM rowtide.transactions ORDER BY start_lsn DESC
+            SELECT start_lsn, ('x' || encode(tran_id, 'hex'))::bit(32)::bigint AS id
+            FROM rowtide.transactions ORDER BY start_lsn DESC
             LIMIT CASE current_setting('synchronous_standby_names') WHEN '' THEN 100 ELSE 10000 END)
         SELECT start_lsn FROM rowtide.transactions WHERE start_lsn < coalesce((
-            SELECT start_lsn FROM recent WHERE tran_id IN (
-                SELECT substr(int8send(running::text::bigint), 5) FROM pg_snapshot_xip(pg_current_snapshot()) AS running)
+            SELECT start_lsn FROM recent, pg_snapshot_xmax(pg_current_snapshot()) AS unlisted
+            WHERE id IN (SELECT running::xid::text::bigint FROM pg_snapshot_xip(pg_current_snapshot()) AS running)
+               OR (id - unlisted::text::bigint) & 4294967295 < age(unlisted::xid)
             ORDER BY start_lsn LIMIT 1), $1)
         ORDER BY start_lsn DESC LIMIT 1";
     Ok(db.query_opt(query, params![Lsn::MAX])?.unwrap_or(Lsn::ZERO))

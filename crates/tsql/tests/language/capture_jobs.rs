@@ -119,3 +119,26 @@ fn the_maximum_lsn_stays_below_a_commit_that_waits_for_a_standby() {
     });
     assert_eq!(client.sql(covered), "1 | 1");
 }
+
+/// A snapshot lists no running transaction that is newer than the newest one that has ended.
+#[test]
+fn the_maximum_lsn_stays_below_a_hidden_commit_that_began_after_its_scan() {
+    let database = Database::postgres();
+    let mut client = single(&database);
+    client.sql(
+        "CREATE TABLE t (a int) EXEC sp_cdc_enable_db EXEC sp_cdc_enable_table 'dbo', 't', @role_name = NULL
+         INSERT t VALUES (1) EXEC sp_cdc_scan",
+    );
+    let held_back = "SELECT COUNT(*) FROM cdc.lsn_time_mapping WHERE start_lsn > sys.fn_cdc_get_max_lsn()";
+    assert_eq!(client.sql(held_back), "0");
+    let (mut scan, mut writer) = (database.client(), database.client());
+    scan.sql("BEGIN; SELECT pg_current_xact_id()");
+    let id = writer.sql("BEGIN; SELECT pg_current_xact_id()");
+    scan.sql(&format!(
+        "UPDATE rowtide.transactions SET tran_id = substr(int8send({id}), 5)
+         WHERE start_lsn = sys.fn_cdc_get_max_lsn(); COMMIT"
+    ));
+    assert_eq!(client.sql(held_back), "1");
+    writer.sql("COMMIT");
+    assert_eq!(client.sql(held_back), "0");
+}
