@@ -153,3 +153,16 @@ fn a_newer_format_is_refused_by_every_command() {
     }
     assert_eq!(db.footprint(), before);
 }
+
+/// A change row is longer than its source's, and must also fit in a page.
+#[test]
+fn a_row_that_outgrows_a_page_as_a_change_is_explained() {
+    let columns: String = (1..=1010).map(|number| format!(", c{number} bigint DEFAULT 0")).collect();
+    let db = captured(&format!("CREATE TABLE t (id int PRIMARY KEY{columns})"));
+    db.sql("INSERT INTO t (id) VALUES (1)");
+    db.rowtide(&["capture", "--once"]).fails_with(&["row is too big", "--columns"]);
+    db.rowtide(&["disable", "t"]).ok();
+    db.enable(&["t", "--columns", "id,c1"]);
+    db.sql("INSERT INTO t (id) VALUES (2)");
+    assert_eq!(db.changes(&["t"]).len(), 1);
+}

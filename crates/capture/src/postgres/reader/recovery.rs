@@ -23,6 +23,9 @@ pub(super) fn after(turn: &mut Turn, error: Error) -> Error {
             "correct that row, then run SELECT pg_drop_replication_slot(rowtide.slot_name()): \
              capture records a gap and goes on",
         ),
+        Some("54000") if error.cause().contains("8160") => {
+            error.fix("run `rowtide disable` on that instance, and enable the table with fewer --columns")
+        }
         _ => error,
     }
 }
