@@ -23,6 +23,7 @@ pub mod sqlite;
 pub mod state;
 mod stop;
 pub mod tds;
+mod tls;
 
 pub use connection::{Connection, Sql};
 pub use engine::{Engine, quote};

@@ -7,9 +7,7 @@ mod passfile;
 pub mod replication;
 mod session;
 mod settings;
-pub(crate) mod tls;
 mod values;
-mod verifier;
 
 pub use locks::{LOCK_TIMEOUT, describe_sessions, lock_table};
 pub use session::{DISPLAY_SETTINGS, Session};

@@ -10,8 +10,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::driver::Driver;
 use super::settings::{Host, Settings};
-use super::tls::SslMode;
 use super::values;
+use crate::tls::SslMode;
 use crate::{Error, ErrorKind, Result, Sql, quote};
 
 /// Settings that change how values print or parse, pinned wherever we turn values into text.

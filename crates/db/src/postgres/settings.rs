@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use postgres::config::{ChannelBinding, TargetSessionAttrs};
 
 use super::passfile;
-use super::tls::{SslMode, TlsSettings};
+use crate::tls::{SslMode, TlsSettings};
 use crate::{Error, Result};
 
 /// The keywords that we take, each with its variable.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use crate::postgres::tls::{SslMode, TlsSettings};
+use crate::tls::{SslMode, TlsSettings};
 use crate::{Error, Result};
 
 /// How to reach and log in to one server. It prints without its password.

@@ -12,7 +12,7 @@ use rustls::{ClientConnection, StreamOwned};
 use socket2::{SockRef, TcpKeepalive};
 
 use super::Settings;
-use crate::postgres::tls::SslMode;
+use crate::tls::SslMode;
 
 const HEADER_SIZE: usize = 8;
 const PRELOGIN: u8 = 0x12;

@@ -14,7 +14,7 @@ use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc5912;
 
 use crate::postgres::Settings;
-use crate::postgres::tls::SslMode;
+use crate::tls::SslMode;
 use crate::{Error, ErrorKind, Result};
 
 /// See [`super::pace`]. Over a slow link so small a window would cap throughput.

@@ -1,4 +1,6 @@
-//! TLS with libpq's meaning of `sslmode`.
+//! TLS with libpq's meaning of `sslmode`, for PostgreSQL and SQL Server.
+
+mod verifier;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,7 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-use super::verifier::Verifier;
+use self::verifier::Verifier;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
