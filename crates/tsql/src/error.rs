@@ -76,6 +76,15 @@ impl Error {
         .ends(Ends::Scope)
     }
 
+    pub fn cannot_find(number: i32, name: &ObjectName) -> Error {
+        let cause = "it does not exist or you do not have permissions";
+        Error::new(number, format!("Cannot find the object \"{name}\" because {cause}."))
+    }
+
+    pub fn side_effect_in_function() -> Error {
+        Error::new(443, "Invalid use of a side-effecting operator within a function.")
+    }
+
     pub fn name_taken(name: &str) -> Error {
         Error::new(2714, format!("There is already an object named '{name}' in the database."))
     }

@@ -15,7 +15,7 @@ use rowtide_model::{ColumnType, TableName};
 pub use self::conversion::{Conversion, Refusal};
 pub(crate) use self::mapping::Affinity;
 pub use self::mapping::{Fit, counterpart, fit, second_digits, wider};
-pub use self::names::{Pattern, parse_identifier, parse_identifiers, parse_qualified};
+pub use self::names::{POSTGRES_NAME_BYTES, Pattern, parse_identifier, parse_identifiers, parse_qualified};
 pub use self::postgres::{PostgresType, postgres_type};
 pub use self::selection::Selection;
 pub use self::types::column_type;

@@ -11,7 +11,7 @@ const ANY_RUN: char = '\u{1}';
 const ANY_ONE: char = '\u{2}';
 
 /// PostgreSQL cuts longer identifiers to this many bytes.
-const POSTGRES_NAME_BYTES: usize = 63;
+pub const POSTGRES_NAME_BYTES: usize = 63;
 
 /// `table` or `schema.table`, where `*` and `?` outside quotes are wildcards.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

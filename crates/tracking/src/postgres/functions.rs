@@ -2,6 +2,7 @@
 //!
 //! They look the table's names up on each call, so that renaming it or its key breaks nothing.
 
+use rowtide_db::catalog::POSTGRES_NAME_BYTES;
 use rowtide_db::state::{Readers, share_function};
 use rowtide_db::{Connection, Engine, Result, params, quote};
 
@@ -9,7 +10,7 @@ use super::display_clauses;
 use crate::TrackedTable;
 use crate::source::Source;
 
-const MOST_NAME_BYTES: usize = 63 - "changetable_version_".len();
+const MOST_NAME_BYTES: usize = POSTGRES_NAME_BYTES - "changetable_version_".len();
 
 /// Stands for the `%` of a placeholder, until real ones are escaped. No name holds it.
 const PLACEHOLDER: char = '\0';

@@ -89,9 +89,7 @@ fn is_writing(db: &Connection) -> Result<bool> {
 }
 
 fn path(db: &Connection) -> PathBuf {
-    let mut path = db.sqlite().path().as_os_str().to_owned();
-    path.push("-rowtide-version");
-    path.into()
+    db.sqlite().beside("version")
 }
 
 fn read(db: &Connection) -> Option<Witness> {

@@ -45,7 +45,7 @@ pub struct SessionState {
 
 pub fn execute(session: &mut Session, id: u64, statement: &Broker, sink: &mut dyn Sink) -> Result<()> {
     if session.frame().is_in_function {
-        return Err(Error::new(443, "Invalid use of a side-effecting operator within a function."));
+        return Err(Error::side_effect_in_function());
     }
     if session.options.format_only {
         return if let Broker::Receive(receive) = statement {

@@ -74,7 +74,7 @@ pub fn refuse_in_transaction(session: &Session, server: &str) -> Result<()> {
 
 fn refuse_in_function(session: &mut Session) -> Result<()> {
     match session.frame().is_in_function {
-        true => Err(Error::new(443, "Invalid use of a side-effecting operator within a function.")),
+        true => Err(Error::side_effect_in_function()),
         false => Ok(()),
     }
 }

@@ -223,9 +223,7 @@ impl Session {
         match &statement.kind {
             StatementKind::Set(settings) => settings.iter().try_for_each(|setting| self.set(setting)),
             _ if self.options.format_only => Ok(()),
-            _ if self.frame().is_in_function => {
-                Err(Error::new(443, "Invalid use of a side-effecting operator within a function."))
-            }
+            _ if self.frame().is_in_function => Err(Error::side_effect_in_function()),
             StatementKind::Throw(arguments) => Err(self.throw(statement.id, arguments)?),
             StatementKind::Print(value) => self.print(statement, value, sink),
             StatementKind::WaitFor { until_time, value } => self.wait(statement, value, *until_time, sink),
@@ -329,16 +327,7 @@ impl Session {
     }
 
     fn set_identity_insert(&mut self, name: &ObjectName, on: bool) -> Result<()> {
-        let missing = || {
-            Error::new(
-                1088,
-                format!(
-                    "Cannot find the object \"{name}\" because it does not exist \
-                     or you do not have permissions."
-                ),
-            )
-        };
-        let table = self.table(name)?.ok_or_else(missing)?;
+        let table = self.table(name)?.ok_or_else(|| Error::cannot_find(1088, name))?;
         if table.identity().is_none() {
             return Err(Error::new(
                 8106,

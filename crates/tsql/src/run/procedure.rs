@@ -251,11 +251,7 @@ impl Session {
         let entry = self.as_statement(|session| {
             session.check_catalog()?;
             let Some(Object::Module(entry)) = session.object(name)? else { return Err(no_procedure(name)) };
-            let own = ObjectName {
-                schema: Some(entry.schema.clone()),
-                name: entry.name.clone(),
-                ..ObjectName::default()
-            };
+            let own = ObjectName::of(&entry);
             let module = session.running_module();
             let access =
                 crate::extension::Access { right: Right::Execute, object: own, columns: Vec::new(), module };

@@ -140,7 +140,7 @@ impl Session {
             return Err(doomed());
         }
         if self.frames.last().is_some_and(|frame| frame.is_in_function) {
-            return Err(Error::new(443, "Invalid use of a side-effecting operator within a function."));
+            return Err(Error::side_effect_in_function());
         }
         match self.links.iter().find(|link| link.has_changes && link.database != self.database) {
             Some(_) if intent != Intent::Temporary => {
@@ -164,7 +164,7 @@ impl Session {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         if self.transaction.statements > 0 {
-            return Err(Error::new(443, "Invalid use of a side-effecting operator within a function."));
+            return Err(Error::side_effect_in_function());
         }
         if action == TransactionAction::Begin {
             self.begin_implicitly(sink)?;

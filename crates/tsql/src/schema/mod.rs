@@ -12,6 +12,7 @@ mod violation;
 
 use std::sync::Arc;
 
+use rowtide_db::catalog::POSTGRES_NAME_BYTES;
 use rowtide_db::{Engine, quote};
 
 pub use self::native::qualified_index_name;
@@ -27,7 +28,6 @@ use crate::{Session, security, system};
 
 /// Schemas that SQL Server or rowtide has taken.
 const RESERVED_SCHEMAS: [&str; 6] = ["sys", "cdc", "rowtide", "information_schema", "guest", "public"];
-const POSTGRES_NAME_BYTES: usize = 63;
 
 impl Session {
     pub(crate) fn change_schema(&mut self, statement: &SchemaStatement, text: &str) -> Result<()> {
@@ -112,16 +112,7 @@ impl Session {
     }
 
     fn existing_table(&mut self, name: &ObjectName, number: i32) -> Result<Arc<Table>> {
-        let missing = || {
-            Error::new(
-                number,
-                format!(
-                    "Cannot find the object \"{name}\" because it does not exist \
-                     or you do not have permissions."
-                ),
-            )
-        };
-        self.fresh_table(name)?.ok_or_else(missing)
+        self.fresh_table(name)?.ok_or_else(|| Error::cannot_find(number, name))
     }
 
     fn change_table(

@@ -222,7 +222,9 @@ impl Table {
 fn check_names(engine: Engine, name: &TableName, shape: &Shape) -> Result<()> {
     let view = (shape.form == Form::Events).then(|| super::history::view_name(name).table);
     let names = shape.names().into_iter().chain([&*name.schema, &name.table]).chain(view.as_deref());
-    if let Some(long) = names.into_iter().find(|name| engine == Engine::Postgres && name.len() > 63) {
+    if let Some(long) =
+        names.into_iter().find(|name| engine == Engine::Postgres && name.len() > catalog::POSTGRES_NAME_BYTES)
+    {
         return Err(Error::invalid(format!("the name {long} is longer than PostgreSQL's 63 bytes"))
             .fix("choose a shorter one with --rename or --rename-column"));
     }

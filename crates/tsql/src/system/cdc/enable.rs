@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rowtide_capture::{self as capture, EnableOptions, OWN_COLUMNS, OnTruncate};
+use rowtide_db::catalog::POSTGRES_NAME_BYTES;
 use rowtide_db::{Connection, Engine, params, quote};
 
 use super::{failure, instances_of, is_enabled, name_list, named, require_control};
@@ -189,7 +190,7 @@ fn gating_role(session: &mut Session, name: &str) -> Result<String> {
             "Parameter @role_name cannot be empty. Give a name, or NULL for no role.",
         ));
     }
-    let is_too_long = session.engine() == Engine::Postgres && name.len() > 63;
+    let is_too_long = session.engine() == Engine::Postgres && name.len() > POSTGRES_NAME_BYTES;
     match security::find_principal(session, name)? {
         Some((exact, true)) if exact != "public" => Ok(exact),
         None if !is_too_long && !name.contains('\\') => Ok(name.into()),

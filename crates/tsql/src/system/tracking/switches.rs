@@ -126,10 +126,7 @@ pub fn track_table(
     session.forget_catalog();
     let table =
         session.table(name)?.filter(|table| table.entry.kind == ObjectKind::Table && !table.is_temporary());
-    let missing = format!(
-        "Cannot find the object \"{name}\" because it does not exist or you do not have permissions."
-    );
-    let table = table.ok_or(Error::new(4902, missing))?;
+    let table = table.ok_or_else(|| Error::cannot_find(4902, name))?;
     session.within(&table.database, |session| {
         session.require(Right::Alter, &ObjectName::of(&table.entry))?;
         let database = session.database.clone();
