@@ -117,7 +117,7 @@ impl Layout {
             && whole.trim_matches(',') == whole
             && !whole.is_empty();
         is_plain.then_some(Layout {
-            least_whole_digits: zeros.len(),
+            least_whole_digits: u16::try_from(zeros.len()).ok()?.into(),
             least_places: fraction.trim_end_matches('#').len().try_into().ok()?,
             most_places: fraction.len().try_into().ok()?,
             has_groups: whole.contains(','),
