@@ -183,8 +183,7 @@ impl Binder<'_> {
         let (total, place) = (items.remove(items.len() - 1), items.remove(items.len() - 1));
         let count = match top.is_percent {
             true => {
-                let share =
-                    arithmetic(Operator::Multiply, coerce(self.expr(&top.count)?, SqlType::Float)?, total)?;
+                let share = arithmetic(Operator::Multiply, percentage(self.expr(&top.count)?)?, total)?;
                 apply("ceiling", vec![arithmetic(Operator::Divide, share, Expr::int(100))?], SqlType::Float)
             }
             false => self.row_count(&top.count)?,
@@ -312,6 +311,16 @@ impl Binder<'_> {
         );
         arithmetic(Operator::Add, arithmetic(Operator::Add, depth, check)?, Expr::int(1))
     }
+}
+
+/// The value as a float, which fails unless it is from 0 to 100.
+fn percentage(value: Expr) -> Result<Expr> {
+    let value = coerce(value, SqlType::Float)?;
+    let is_below = compare(Comparison::Less, value.clone(), Expr::int(0))?;
+    let is_above = compare(Comparison::Greater, value.clone(), Expr::int(100))?;
+    let message = Expr::literal("Percent values must be between 0 and 100.", crate::types::NVARCHAR_MAX);
+    let is_wrong = Expr::condition(Op::Or, vec![is_below, is_above]);
+    arithmetic(Operator::Add, value, apply("fail if", vec![is_wrong, Expr::int(1031), message], SqlType::Int))
 }
 
 fn check_member(member: &mut Draft, columns: &[Column], cte: &str) -> Result<()> {

@@ -147,6 +147,14 @@ DECLARE @n int = -1 SELECT TOP (@n) id FROM emp
 ----
 error 1014
 
+DECLARE @share int = 101 SELECT TOP (@share) PERCENT id FROM emp
+----
+error 1031
+
+DECLARE @share int = -1 DELETE TOP (@share) PERCENT FROM emp
+----
+error 1031
+
 SELECT * FROM (SELECT id FROM emp ORDER BY id) t
 ----
 error 1033
