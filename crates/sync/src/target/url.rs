@@ -9,6 +9,8 @@ use rowtide_db::{Error, Result};
 pub(super) struct Options {
     pairs: Vec<(String, String)>,
     known: Vec<&'static str>,
+    /// The login's `@` comes after the separator, which may then be part of the password.
+    may_hold_password: bool,
 }
 
 impl Options {
@@ -20,7 +22,8 @@ impl Options {
             Ok((decode(name)?, decode(value)?))
         };
         let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(pair).collect::<Result<_>>()?;
-        Ok((head, Options { pairs, known: Vec::new() }))
+        let may_hold_password = !head.contains('@') && query.contains('@');
+        Ok((head, Options { pairs, known: Vec::new(), may_hold_password }))
     }
 
     pub fn text(&mut self, name: &'static str) -> Option<String> {
@@ -60,6 +63,10 @@ impl Options {
     /// Refuses any that are left.
     pub fn finish(self) -> Result<()> {
         let Some((name, _)) = self.pairs.first() else { return Ok(()) };
+        if self.may_hold_password {
+            return Err(Error::invalid("the URL has an unknown option")
+                .fix("in a password, write ? as %3F and # as %23"));
+        }
         Err(Error::invalid(format!("there is no option {name}"))
             .fix(format!("choose among {}", self.known.join(", "))))
     }

@@ -126,6 +126,7 @@ fn a_bad_url_is_refused_before_anything_is_enabled() {
         ("kafka://", kafka("lacks a broker")),
         ("kafka://bo@127.0.0.1:1", kafka("ROWTIDE_KAFKA_PASSWORD")),
         ("kafka://bo:hush@127.0.0.1:1?acks=0", kafka("no option acks")),
+        ("kafka://bo:p?hush@127.0.0.1:1", kafka("%3F")),
         ("kafka://bo:hush@127.0.0.1:1?compression.type=rar", kafka("rar")),
         ("kafka://127.0.0.1:1/a b", kafka("topic prefix")),
         ("delta://lake", delta("delta+file://")),
