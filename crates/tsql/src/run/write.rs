@@ -152,6 +152,13 @@ impl Session {
 
     /// Writes one arm's rows, and adds to each the columns as they were written.
     fn run_arm(&mut self, table: &Table, staged: &Staged, arm: &Arm, rows: &mut Rows) -> Result<u64> {
+        // An `UPDATE` that sets only variables has nothing to write.
+        if arm.command == Command::Update && arm.columns.is_empty() {
+            return match staged.outputs.is_empty() {
+                true => Ok(rows.len() as u64),
+                false => Err(Error::unsupported("OUTPUT in an UPDATE that sets no column")),
+            };
+        }
         let mut changes = Vec::with_capacity(rows.len());
         for row in rows.iter() {
             let mut change = if arm.command == Command::Insert {

@@ -112,6 +112,12 @@ SELECT @v
 NULL
 3
 
+DECLARE @v int
+UPDATE a SET @v = x WHERE k = 2
+SELECT @@ROWCOUNT, @v
+----
+1 | 3
+
 WITH numbered AS (SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY v) n FROM b) DELETE numbered WHERE n > 1
 SELECT @@ROWCOUNT;
 WITH last AS (SELECT TOP 1 * FROM a ORDER BY k DESC) UPDATE last SET x = 0 OUTPUT inserted.k
