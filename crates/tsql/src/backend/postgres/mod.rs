@@ -211,6 +211,8 @@ impl From<postgres::Error> for Error {
                 Error::new(1205, message).severity(13).rolling_back()
             }
             "55P03" => Error::lock_timeout(),
+            // Such as a key that has the name of another table's.
+            "42P07" => Error::new(2714, format!("There is already an object of that name: {message}.")),
             "42P01" => stale(208),
             "42703" => stale(207),
             "42883" | "42804" | "0A000" | "42704" => stale(ENGINE),
