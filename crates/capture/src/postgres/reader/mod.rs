@@ -27,6 +27,10 @@ use crate::{SCANNED, instances};
 /// How long a scan waits for its first transaction, and for the rest of one that has begun.
 const PATIENCE: Duration = Duration::from_millis(100);
 
+/// How long a scan waits for its next transaction when the log is known to hold more. A job that is
+/// limited to a few scans must not spend them on the pauses of a busy server.
+const PATIENCE_BEFORE_MARK: Duration = Duration::from_secs(2);
+
 const LONGEST_SHARED_COMMIT: Duration = Duration::from_millis(500);
 
 /// Each scan costs the server a commit. So a busy log is left to fill for a moment, this long for
@@ -99,9 +103,21 @@ impl Reader {
             || self.feed.fill(patience)? > 0 && self.decode(db)?)
     }
 
+    /// Whether the scan has another transaction to read.
+    fn has_more(&mut self, db: &mut Connection) -> Result<bool> {
+        let mut waiting_since = None;
+        while !self.await_transaction(db, waiting_since.map_or(Duration::ZERO, |_| PATIENCE))? {
+            let is_expected = self.mark.is_some() && self.feed.is_streaming();
+            if !is_expected || waiting_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE_BEFORE_MARK {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Decodes whole transactions for as long as they keep coming. Returns whether `maxtrans` ended that.
     fn read_transactions(&mut self, db: &mut Connection, pulse: &mut Pulse, maxtrans: u32) -> Result<bool> {
-        while self.await_transaction(db, Duration::ZERO)? {
+        while self.has_more(db)? {
             while !self.decode(db)? {
                 self.feed.fill(PATIENCE)?;
                 pulse.beat(db)?;

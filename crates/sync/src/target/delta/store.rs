@@ -6,7 +6,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt, PutMode};
 use rowtide_db::{Error, ErrorKind, Result};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 
 use super::Settings;
 use super::settings::Root;
@@ -33,9 +33,11 @@ impl Store {
                 Box::new(local.with_fsync(true))
             }
         };
+        // Requests come one at a time, so one thread serves all those to local files.
+        let runtime = Builder::new_current_thread().enable_time().max_blocking_threads(1).build()?;
         Ok(Store {
             objects,
-            runtime: tokio::runtime::Builder::new_current_thread().enable_time().build()?,
+            runtime,
             name: settings.to_string(),
             is_remote: matches!(settings.root, Root::Bucket(_)),
         })

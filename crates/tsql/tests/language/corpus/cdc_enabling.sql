@@ -88,7 +88,7 @@ EXEC sp_cdc_enable_table 'dbo', 'Heap', @role_name = NULL, @captured_column_list
 EXEC sp_cdc_enable_table 'dbo', 'Heap', 'prices', @role_name = NULL, @captured_column_list = 'a'
 SELECT capture_instance, OBJECT_NAME(object_id), OBJECT_SCHEMA_NAME(source_object_id, DB_ID()) + '.' + OBJECT_NAME(source_object_id),
     supports_net_changes, role_name, LEFT(index_name, 10), IIF(start_lsn <= sys.fn_cdc_get_max_lsn(), 1, 0)
-FROM cdc.change_tables ORDER BY create_date
+FROM cdc.change_tables ORDER BY start_lsn
 SELECT name, is_tracked_by_cdc, is_ms_shipped FROM sys.tables WHERE name IN ('orders', 'prices_ct') ORDER BY name
 SELECT column_name, column_id, column_type, column_ordinal FROM cdc.captured_columns WHERE object_id = OBJECT_ID('cdc.Prices_CT')
 SELECT column_name, index_ordinal FROM cdc.index_columns WHERE object_id = OBJECT_ID('cdc.Prices_CT', 'U')

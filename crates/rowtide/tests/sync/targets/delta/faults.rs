@@ -28,7 +28,8 @@ fn a_kill_after_any_write_to_s3_leaves_each_change_once() {
     assert_each_change_once(&trial.destination, rounds);
 }
 
-/// Each journal entry and each commit comes into being by a hard link.
+/// Each journal entry and each commit comes into being by a hard link. strace counts each thread's calls,
+/// and one thread makes them all.
 fn kill_before_link(trial: &Trial<Folder>, step: usize) -> bool {
     let (sync, mut strace) = (trial.command(&["--once"]), Command::new("strace"));
     strace.args(["-f", "-o/dev/null", "-etrace=linkat", &format!("-einject=linkat:signal=KILL:when={step}")]);
