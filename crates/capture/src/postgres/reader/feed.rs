@@ -5,7 +5,8 @@
 //! temporary copy of the slot: that may run ahead of what is stored, and the slot itself never does.
 //!
 //! Each batch reads the WAL again from the copy's restart point, which an open transaction holds back.
-//! Batches go on only while that is cheaper than what they save.
+//! Batches go on only while that is cheaper than what they save. WAL that holds nothing for us, such as
+//! that of our own last scans, is crossed in one leap that ends with the first changes after it.
 
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,9 @@ const LEAST_BACKLOG: u64 = 8 << 20;
 const FIRST_BATCH: u64 = 2 << 20;
 const LARGEST_BATCH: u64 = 48 << 20;
 const MOST_READ_AGAIN: u64 = 8 * LARGEST_BATCH;
+
+/// A leap ends with the transaction in which it has found this many messages.
+const LEAP_MESSAGES: u32 = 20_000;
 
 const CONFIRM_STREAM_EVERY: Duration = Duration::from_millis(500);
 /// Without a stream, moving the slot means that the server reads the WAL once more.
@@ -52,9 +56,26 @@ struct Batches {
     end: u64,
     size: u64,
     unanswered: u32,
-    /// The copy's restart point after the last batch, and whether the next has brought anything yet.
-    restart: u64,
+    /// Whether the batch that is arriving has brought anything yet.
     has_data: bool,
+    should_leap: bool,
+}
+
+/// In bytes of WAL, from the position that has been reached.
+struct Backlog {
+    end: u64,
+    waiting: u64,
+    read_again: u64,
+    /// Whether a slot may be moved without decoding.
+    can_advance: bool,
+}
+
+impl Backlog {
+    fn is_quicker_in_batches(&self) -> bool {
+        self.can_advance
+            && self.waiting >= LEAST_BACKLOG
+            && self.read_again <= MOST_READ_AGAIN.min(8 * self.waiting)
+    }
 }
 
 impl Feed {
@@ -89,10 +110,13 @@ impl Feed {
     /// Asks for what follows `stored`, unless that has been done. Call it before each scan.
     pub fn prepare(&mut self, db: &mut Connection, stored: Lsn) -> Result<()> {
         match self.way {
-            Way::Undecided => match self.backlog(db, stored)? {
-                Some(end) => self.start_batches(stored, end),
-                None => self.start_stream(db, stored),
-            },
+            Way::Undecided => {
+                let backlog = self.backlog(db, stored)?;
+                match self.may_batch && backlog.is_quicker_in_batches() {
+                    true => self.start_batches(stored, backlog.end),
+                    false => self.start_stream(db, stored),
+                }
+            }
             Way::Batches(_) if self.confirmed_at.elapsed() >= CONFIRM_BATCHES_EVERY => {
                 self.confirm(db, stored)
             }
@@ -144,13 +168,7 @@ impl Feed {
         if self.is_streaming() {
             return self.stream.confirm(stored.position());
         }
-        let advance =
-            "SELECT FROM pg_replication_slots s, pg_replication_slot_advance(s.slot_name, $2::pg_lsn)
-                       WHERE s.slot_name = $1 AND confirmed_flush_lsn < $2::pg_lsn";
-        slot::with_free_slot(db, |db, slot| {
-            db.execute(advance, params![&slot.name, wal_text(stored.position())])
-        })
-        .map(drop)
+        advance_slot(db, stored, "confirmed_flush_lsn < $2::pg_lsn")
     }
 
     pub fn close(mut self, db: &mut Connection, stored: Lsn) -> Result<()> {
@@ -161,8 +179,7 @@ impl Feed {
         }
     }
 
-    /// Where the log ends, if so much lies before that that batches are worth it.
-    fn backlog(&self, db: &mut Connection, stored: Lsn) -> Result<Option<u64>> {
+    fn backlog(&self, db: &mut Connection, stored: Lsn) -> Result<Backlog> {
         // Before the releases of May 2025, moving a slot without decoding let vacuum remove catalog rows
         // that decoding still needed.
         let (end, restart, can_advance): (i64, Option<i64>, bool) = db.query_one(
@@ -175,8 +192,7 @@ impl Feed {
         let (end, from) = (end as u64, stored.position().max(self.sent));
         let (waiting, read_again) =
             (end.saturating_sub(from), from.saturating_sub(restart.unwrap_or(0) as u64));
-        let wins = waiting >= LEAST_BACKLOG && read_again <= MOST_READ_AGAIN.min(8 * waiting);
-        Ok((self.may_batch && can_advance && wins).then_some(end))
+        Ok(Backlog { end, waiting, read_again, can_advance })
     }
 
     fn start_batches(&mut self, stored: Lsn, end: u64) -> Result<()> {
@@ -196,24 +212,29 @@ impl Feed {
             end,
             size: FIRST_BATCH,
             unanswered: 0,
-            restart: 0,
             has_data: false,
+            should_leap: false,
         });
         self.ask_for_batches()
     }
 
     /// Keeps two batches asked for, so that the server starts on one as soon as it has sent the other.
+    /// A leap goes alone, since only its answer tells where it has ended.
     fn ask_for_batches(&mut self) -> Result<()> {
         let (Way::Batches(batches), Some(copy)) = (&mut self.way, &self.copy) else { return Ok(()) };
         let options: String =
             self.options.iter().map(|(name, value)| format!(", '{name}', '{value}'")).collect();
-        while self.may_batch && batches.unanswered < 2 && batches.asked_up_to < batches.end {
-            batches.asked_up_to = batches.end.min(batches.asked_up_to + batches.size);
+        let (most_unanswered, most_messages) =
+            if batches.should_leap { (1, LEAP_MESSAGES.to_string()) } else { (2, "NULL".into()) };
+        while self.may_batch && batches.unanswered < most_unanswered && batches.asked_up_to < batches.end {
+            let size = if batches.should_leap { MOST_READ_AGAIN } else { batches.size };
+            batches.asked_up_to = batches.end.min(batches.asked_up_to + size);
             batches.size = LARGEST_BATCH.min(2 * batches.size);
             batches.unanswered += 1;
             self.stream.query(&format!(
                 "SET LOCAL work_mem = '64MB';
-                 COPY (SELECT data FROM pg_logical_slot_get_binary_changes('{copy}', '{}', NULL{options})) TO STDOUT (FORMAT binary);
+                 COPY (SELECT data FROM pg_logical_slot_get_binary_changes('{copy}', '{}', {most_messages}{options}))
+                     TO STDOUT (FORMAT binary);
                  SELECT concat_ws(' ', confirmed_flush_lsn - '0/0', restart_lsn - '0/0') FROM pg_replication_slots WHERE slot_name = '{copy}'",
                 wal_text(batches.asked_up_to)
             ))?;
@@ -227,10 +248,14 @@ impl Feed {
     fn end_batch(&mut self, sent: u64, restart: u64) -> Result<()> {
         let Way::Batches(batches) = &mut self.way else { return Ok(()) };
         // It may lie inside one huge transaction, which each batch would have to gather anew.
-        let is_stuck = !batches.has_data && restart == batches.restart && batches.size == LARGEST_BATCH;
-        self.may_batch &= !is_stuck && sent - restart <= MOST_READ_AGAIN;
-        (batches.restart, batches.has_data, self.sent) = (restart, false, sent);
+        self.may_batch &= sent - restart <= MOST_READ_AGAIN;
+        let had_data = std::mem::take(&mut batches.has_data);
+        (batches.should_leap, self.sent) = (!had_data, sent);
         batches.unanswered -= 1;
+        // A leap may have ended early.
+        if batches.unanswered == 0 && had_data {
+            batches.asked_up_to = batches.asked_up_to.min(sent);
+        }
         self.ask_for_batches()
     }
 
@@ -238,6 +263,12 @@ impl Feed {
         if let Some(copy) = self.copy.take() {
             self.stream.query(&format!("SELECT pg_drop_replication_slot('{copy}')"))?;
             self.confirm(db, stored)?;
+        }
+        // One move takes the restart point only a step along, and a stream is the slowest way to read
+        // the rest again. A second move to the same place takes it as far as it can go.
+        let backlog = self.backlog(db, stored)?;
+        if backlog.can_advance && backlog.read_again >= LEAST_BACKLOG {
+            advance_slot(db, stored, "confirmed_flush_lsn <= $2::pg_lsn")?;
         }
         let options = self
             .options
@@ -253,6 +284,16 @@ impl Feed {
         // Only now that the slot is ours can it no longer move. The next turn deals with a loss.
         slot::loss(db, stored)?.map_or(Ok(()), |_| Err(state::interrupted()))
     }
+}
+
+/// Moves the slot without decoding, if it meets the condition.
+fn advance_slot(db: &mut Connection, to: Lsn, condition: &str) -> Result<()> {
+    let advance = format!(
+        "SELECT FROM pg_replication_slots s, pg_replication_slot_advance(s.slot_name, $2::pg_lsn)
+         WHERE s.slot_name = $1 AND {condition}"
+    );
+    slot::with_free_slot(db, |db, slot| db.execute(&advance, params![&slot.name, wal_text(to.position())]))
+        .map(drop)
 }
 
 fn wal_text(position: u64) -> String {

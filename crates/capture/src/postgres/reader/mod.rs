@@ -108,7 +108,8 @@ impl Reader {
         let mut waiting_since = None;
         while !self.await_transaction(db, waiting_since.map_or(Duration::ZERO, |_| PATIENCE))? {
             let is_expected = self.mark.is_some() && self.feed.is_streaming();
-            if !is_expected || waiting_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE_BEFORE_MARK {
+            if !is_expected || waiting_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE_BEFORE_MARK
+            {
                 return Ok(false);
             }
         }
