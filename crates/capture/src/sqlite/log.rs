@@ -7,6 +7,7 @@
 use jiff::Timestamp;
 use rowtide_db::{Connection, Engine, Result, params};
 use rowtide_model::Lsn;
+use rusqlite::OptionalExtension;
 
 use crate::Instance;
 use crate::storage::state;
@@ -90,13 +91,15 @@ pub(super) fn mark(db: &mut Connection) -> Result<Lsn> {
     Ok(span.lsn(span.end))
 }
 
+/// This runs for every commit. As one statement that reads its own target, it would make a temporary table.
 pub(super) fn mark_if_written(db: &mut Connection) -> Result<()> {
-    db.execute(
-        "INSERT INTO rowtide.log (kind, at)
-         SELECT $1, julianday('now') WHERE (SELECT kind FROM rowtide.log ORDER BY seq DESC LIMIT 1) <> $1",
-        params![COMMIT],
-    )
-    .map(drop)
+    let raw = db.sqlite().raw();
+    let mut last = raw.prepare_cached("SELECT kind FROM rowtide_log ORDER BY seq DESC LIMIT 1")?;
+    if last.query_row([], |row| row.get::<_, i64>(0)).optional()?.is_some_and(|kind| kind != COMMIT) {
+        raw.prepare_cached("INSERT INTO rowtide_log (kind, at) VALUES (?, julianday('now'))")?
+            .execute([COMMIT])?;
+    }
+    Ok(())
 }
 
 /// DDL for the history, which learns its LSN when the scan gets there.

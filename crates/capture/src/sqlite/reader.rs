@@ -4,6 +4,7 @@
 //! pauses for the application. A source transaction is published, as the new maximum LSN, only with
 //! its last row. Rows above the maximum LSN are nobody's, and the next scan deletes them.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rowtide_db::state::binding;
@@ -30,9 +31,12 @@ const SHORT_HOLD: Duration = Duration::from_millis(25);
 /// SQLite's busy handler sleeps about as long as it has waited, and at most this long.
 const LONGEST_BUSY_SLEEP: Duration = Duration::from_millis(105);
 
-/// A scan that finds this many commits is keeping busy writers from the lock. Much of its cost is
-/// the same for any size, so the next one lets more gather.
+/// Writers that commit this often with no break would wait for each scan, and much of a scan's cost is
+/// the same for any size. So their changes gather until they pause, but no longer than `LONGEST_GATHERING`.
 const BUSY_TRANSACTIONS: i64 = 8;
+const BUSY_ENTRIES: i64 = 16;
+const BUSY_WITHIN: Duration = Duration::from_millis(10);
+const LONGEST_GATHERING: Duration = Duration::from_millis(250);
 
 const DELETED_AT_ONCE: i64 = 20_000;
 
@@ -49,10 +53,17 @@ pub(super) struct Reader {
 
 /// One scan, over as many SQLite transactions as it needs.
 struct Scan {
+    started: Instant,
     maxtrans: u32,
     counts: ScanCounts,
     /// The transaction in progress, with its next entry and its last.
     open: Option<(Transaction, i64, i64)>,
+}
+
+impl Scan {
+    fn new(maxtrans: u32) -> Scan {
+        Scan { started: Instant::now(), maxtrans, counts: ScanCounts::default(), open: None }
+    }
 }
 
 impl Reader {
@@ -135,6 +146,7 @@ impl Reader {
         }
         drop(next_commit);
         writer.finish()?;
+        store_row_counts(db, &finished)?;
         finished.into_iter().try_for_each(|transaction| self.publish(db, transaction, &mut scan.counts))?;
         if was_open != scan.open.is_some() {
             note_unpublished_rows(db, !was_open)?;
@@ -158,13 +170,6 @@ impl Reader {
             counts.add_transaction(lsn, time, transaction.changes);
         }
         counts.log_records += transaction.entries;
-        for (id, (given, gained)) in
-            transaction.row_counts.into_iter().filter(|(_, count)| *count != (None, 0))
-        {
-            let update =
-                "UPDATE rowtide.instances SET row_count = coalesce($2, row_count) + $3 WHERE id = $1";
-            db.execute(update, params![id, given, gained])?;
-        }
         for (instance_id, command, flags) in
             transaction.ddl.into_iter().filter(|ddl| self.mover.targets.contains_key(&ddl.0))
         {
@@ -243,6 +248,32 @@ impl Reader {
     }
 }
 
+fn store_row_counts(db: &mut Connection, transactions: &[Transaction]) -> Result<()> {
+    let mut totals: BTreeMap<i32, (Option<i64>, i64)> = BTreeMap::new();
+    for (id, &(given, gained)) in transactions.iter().flat_map(|transaction| &transaction.row_counts) {
+        let total = totals.entry(*id).or_default();
+        *total = if given.is_some() { (given, gained) } else { (total.0, total.1 + gained) };
+    }
+    for (id, (given, gained)) in totals.into_iter().filter(|(_, total)| *total != (None, 0)) {
+        let update = "UPDATE rowtide.instances SET row_count = coalesce($2, row_count) + $3 WHERE id = $1";
+        db.execute(update, params![id, given, gained])?;
+    }
+    Ok(())
+}
+
+/// Waits while the log grows quickly.
+fn let_changes_gather(db: &mut Connection) -> Result<()> {
+    let (start, mut end) = (Instant::now(), Span::load(db)?.end);
+    while start.elapsed() < LONGEST_GATHERING {
+        std::thread::sleep(BUSY_WITHIN);
+        let before = std::mem::replace(&mut end, Span::load(db)?.end);
+        if end - before < BUSY_ENTRIES {
+            break;
+        }
+    }
+    Ok(())
+}
+
 /// Repeats a statement that deletes at most about `$2` rows. Returns whether it found none in time.
 fn delete_until<'a>(
     db: &mut Connection,
@@ -280,7 +311,7 @@ impl Log for Reader {
         self.span.read == self.span.end
     }
 
-    fn scan(&mut self, turn: &mut Turn, maxtrans: u32, _: u32) -> Result<u32> {
+    fn scan(&mut self, turn: &mut Turn, maxtrans: u32, most_scans: u32) -> Result<u32> {
         if self.is_at_mark() {
             turn.db.wait(SCANNED, PATIENCE)?;
             self.look(turn)?;
@@ -289,20 +320,25 @@ impl Log for Reader {
             }
         }
         let (started, mut is_stored) = (Instant::now(), false);
-        let mut scan = Scan { maxtrans, counts: ScanCounts::default(), open: None };
+        let (mut scan, mut done) = (Scan::new(maxtrans), Vec::new());
         self.in_steps(turn, |reader, db, deadline| {
-            is_stored = is_stored || reader.work(db, &mut scan, deadline)?;
+            // Scans that would follow one another at once may as well share a commit.
+            while !is_stored && reader.work(db, &mut scan, deadline)? {
+                done.push(std::mem::replace(&mut scan, Scan::new(maxtrans)));
+                is_stored =
+                    reader.is_at_mark() || done.len() >= most_scans as usize || Instant::now() >= deadline;
+            }
             Ok(is_stored && reader.trim(db, deadline)?)
         })?;
-        turn.statistics.add_scan(started, &scan.counts);
+        done.iter().for_each(|scan| turn.statistics.add_scan(scan.started, &scan.counts));
+        let count: i64 = done.iter().map(|scan| scan.counts.stored.transactions).sum();
         // Scans in a row must leave the application room too.
-        if self.has_seen_writers && self.is_at_mark() && scan.counts.stored.transactions >= BUSY_TRANSACTIONS
-        {
-            std::thread::sleep(SHORT_HOLD);
+        if self.has_seen_writers && self.is_at_mark() && count >= BUSY_TRANSACTIONS {
+            let_changes_gather(turn.db)?;
         } else if self.has_seen_writers || !self.is_at_mark() {
             std::thread::sleep(started.elapsed().min(SHORT_HOLD) / 4);
         }
-        Ok(scan.counts.stored.transactions as u32)
+        Ok(count as u32)
     }
 
     fn tick(&mut self, turn: &mut Turn) -> Result<()> {

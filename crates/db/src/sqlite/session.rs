@@ -2,6 +2,8 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use jiff::fmt::temporal::DateTimePrinter;
+use jiff::tz::Offset;
 use rowtide_model::Value;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ToSql, ValueRef};
@@ -13,6 +15,8 @@ use crate::{Engine, Error, Result, Sql};
 /// then never gets in between the transactions of a busy writer.
 const LOCK_RETRY: Duration = Duration::from_millis(1);
 const LOCK_RETRIES: i32 = 10_000;
+
+const TIME_PRINTER: DateTimePrinter = DateTimePrinter::new().separator(b' ').precision(Some(6));
 
 /// A connection to one file.
 pub struct Session {
@@ -141,7 +145,9 @@ impl ToSql for Param<'_> {
             Value::Float(number) => number.to_sql(slot),
             Value::Number(text) | Value::Text(text) => text.to_sql(slot),
             Value::Bytes(bytes) => bytes.to_sql(slot),
-            Value::Time(time) => time.strftime("%Y-%m-%d %H:%M:%S%.6f").to_string().to_sql(slot),
+            Value::Time(time) => {
+                TIME_PRINTER.datetime_to_string(&Offset::UTC.to_datetime(*time)).to_sql(slot)
+            }
         }
     }
 }
