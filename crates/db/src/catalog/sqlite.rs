@@ -14,16 +14,24 @@ fn entry((name, kind): (String, String)) -> (TableName, TableKind) {
     (TableName::new("main", name), kind)
 }
 
+/// Each table's and view's name and type. Only `pragma_table_list` knows which tables belong to a virtual
+/// one, but it compiles every view.
+fn listing(db: &mut Connection) -> Result<&'static str> {
+    let has_virtual = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'table' AND rootpage = 0)";
+    Ok(match db.query_one(has_virtual, &[])? {
+        true => "SELECT name, type FROM pragma_table_list WHERE schema = 'main'",
+        false => "SELECT name, type FROM sqlite_schema WHERE type IN ('table', 'view')",
+    })
+}
+
 pub(super) fn list(db: &mut Connection) -> Result<Vec<(TableName, TableKind)>> {
-    let rows = db.query("SELECT name, type FROM pragma_table_list WHERE schema = 'main'", &[])?;
-    Ok(rows.into_iter().map(entry).collect())
+    let listing = listing(db)?;
+    Ok(db.query(listing, &[])?.into_iter().map(entry).collect())
 }
 
 pub(super) fn describe(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
-    let found = db.query_opt(
-        "SELECT name, type FROM pragma_table_list($1) WHERE schema = 'main' AND schema = lower($2)",
-        params![&name.table, &name.schema],
-    )?;
+    let named = format!("{} AND name = $1 COLLATE NOCASE AND lower($2) = 'main'", listing(db)?);
+    let found = db.query_opt(&named, params![&name.table, &name.schema])?;
     let Some((name, kind)) = found.map(entry) else { return Ok(None) };
     let mut table = Table { id: 0, name, kind, columns: Vec::new(), unique_indexes: Vec::new() };
     // A virtual table's module may be one that only the application has.

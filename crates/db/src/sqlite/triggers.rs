@@ -160,13 +160,19 @@ fn rowid_names(table: &Table) -> impl Iterator<Item = &'static str> {
         .filter(|name| !table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name)))
 }
 
+/// Whether the table has a rowid, and whether its primary key has an index. One that has none is the rowid.
+pub fn rowid_and_key_index(db: &mut Connection, table: &str) -> Result<(bool, bool)> {
+    // Only a table with no rowid is an index too.
+    db.query_one(
+        "SELECT NOT EXISTS (SELECT 1 FROM pragma_index_info($1)),
+                EXISTS (SELECT 1 FROM pragma_index_list($1) WHERE origin = 'pk')",
+        params![table],
+    )
+}
+
 /// The identifying columns, and whether that is the rowid.
 fn identity(db: &mut Connection, table: &Table) -> Result<(Vec<String>, bool)> {
-    let (has_rowid, key_has_index): (bool, bool) = db.query_one(
-        "SELECT NOT wr, EXISTS (SELECT 1 FROM pragma_index_list($1) WHERE origin = 'pk')
-         FROM pragma_table_list($1) WHERE schema = 'main'",
-        params![&table.name.table],
-    )?;
+    let (has_rowid, key_has_index) = rowid_and_key_index(db, &table.name.table)?;
     if let Some(key) = table.primary_key().filter(|_| !has_rowid || !key_has_index) {
         return Ok((key.columns.iter().flatten().cloned().collect(), has_rowid));
     }

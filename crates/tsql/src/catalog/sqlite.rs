@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use rowtide_db::catalog::{self, TableKind};
+use rowtide_db::sqlite::triggers::rowid_and_key_index;
 use rowtide_db::{Connection, Engine, params, quote};
 use rowtide_model::TableName;
 use rowtide_model::tsql::SqlType;
@@ -115,11 +116,7 @@ pub(super) fn complete(
     if table.kind != TableKind::Ordinary {
         return Ok(Vec::new());
     }
-    let (has_rowid, has_key_index): (bool, bool) = db.query_one(
-        "SELECT NOT wr, EXISTS (SELECT 1 FROM pragma_index_list($1) WHERE origin = 'pk')
-         FROM pragma_table_list($1) WHERE schema = 'main'",
-        params![&table.name.table],
-    )?;
+    let (has_rowid, has_key_index) = rowid_and_key_index(db, &table.name.table)?;
     let is_key = |column: &Column| {
         table.primary_key().is_some_and(|key| key.columns.contains(&Some(column.name.clone())))
     };
