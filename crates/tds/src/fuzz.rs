@@ -9,7 +9,7 @@ use crate::handshake::offered_encryption;
 use crate::login::LoginRequest;
 use crate::request::{self, BulkLoad, Call, TransactionStep};
 use crate::token;
-use crate::types::{put_cell, put_type, put_value};
+use crate::types::{CellFormat, put_type, put_value};
 
 fn any_value(random: &mut Rng) -> (SqlType, SqlValue) {
     let size = random.u16(1..40);
@@ -82,7 +82,7 @@ fn bulk_message(values: &[(SqlType, SqlValue)]) -> Vec<u8> {
     token::put_columns(&mut message, &columns);
     message.push(token::ROW);
     for (column, (_, value)) in columns.iter().zip(values) {
-        put_cell(&mut message, column, value).unwrap();
+        CellFormat::of(column).put(&mut message, value).unwrap();
     }
     message
 }

@@ -1,6 +1,6 @@
 //! Reading a message's fields. No length that a client states is trusted with an allocation.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 
 use rowtide_model::tsql::SqlError;
 
@@ -16,6 +16,7 @@ pub fn unsupported(what: &str) -> SqlError {
     SqlError::new(40517, format!("rowtide does not support {what}."))
 }
 
+#[cold]
 fn truncated(_: io::Error) -> SqlError {
     malformed("it ends too early")
 }
@@ -44,12 +45,20 @@ pub trait Input: BufRead + Sized {
         self.array().map(u32::from_le_bytes)
     }
 
+    #[inline]
     fn append(&mut self, length: u32, bytes: &mut Vec<u8>) -> Decoded<()> {
-        bytes.reserve(length.min(8000) as usize);
-        match self.by_ref().take(length.into()).read_to_end(bytes).map_err(truncated)? {
-            count if count == length as usize => Ok(()),
-            _ => Err(truncated(io::ErrorKind::UnexpectedEof.into())),
+        let mut left = length as usize;
+        while left > 0 {
+            let ready = self.fill_buf().map_err(truncated)?;
+            if ready.is_empty() {
+                return Err(truncated(io::ErrorKind::UnexpectedEof.into()));
+            }
+            let count = ready.len().min(left);
+            bytes.extend_from_slice(&ready[..count]);
+            self.consume(count);
+            left -= count;
         }
+        Ok(())
     }
 
     fn vec(&mut self, length: impl Into<u32>) -> Decoded<Vec<u8>> {
@@ -73,8 +82,15 @@ pub trait Input: BufRead + Sized {
 impl<T: BufRead> Input for T {}
 
 pub fn utf16(bytes: &[u8]) -> Decoded<String> {
-    encoding_rs::UTF_16LE
-        .decode_without_bom_handling_and_without_replacement(bytes)
-        .map(Into::into)
-        .ok_or_else(|| malformed("text is not valid UTF-16"))
+    let mut text = String::new();
+    append_utf16(&mut text, bytes).map(|()| text)
+}
+
+pub fn append_utf16(text: &mut String, bytes: &[u8]) -> Decoded<()> {
+    let mut decoder = encoding_rs::UTF_16LE.new_decoder_without_bom_handling();
+    text.reserve(decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or(0));
+    match decoder.decode_to_string_without_replacement(bytes, text, true) {
+        (encoding_rs::DecoderResult::InputEmpty, _) => Ok(()),
+        _ => Err(malformed("text is not valid UTF-16")),
+    }
 }

@@ -6,11 +6,11 @@ use std::sync::Mutex;
 use rowtide_model::tsql::{Called, Done, SessionChange, Sink, SqlColumn, SqlError, SqlType, SqlValue};
 
 use crate::token::{self, DoneToken};
-use crate::types::put_cell;
+use crate::types::CellFormat;
 use crate::wire::{Wire, kind};
 
 /// Results go out in writes of about this size, so a slow reader holds up the query and not memory.
-const SEND_SIZE: usize = 32 * 1024;
+const SEND_SIZE: usize = 64 * 1024;
 const EXECUTE_COMMAND: u16 = 0xE0;
 
 /// The responses of one connection, one after another.
@@ -19,7 +19,7 @@ pub struct Response<'a> {
     buffer: Vec<u8>,
     /// The latest DONE, held back until it is known whether anything follows it.
     held: Option<DoneToken>,
-    columns: Vec<SqlColumn>,
+    columns: Vec<(SqlColumn, CellFormat)>,
     /// Whether an error has been sent that no DONE has yet reported.
     has_failed: bool,
     /// Set when a row could not be sent: the rest of that result is dropped.
@@ -109,7 +109,7 @@ impl<'a> Response<'a> {
 impl Sink for Response<'_> {
     fn columns(&mut self, columns: &[SqlColumn]) -> io::Result<()> {
         token::put_columns(self.out(), columns);
-        columns.clone_into(&mut self.columns);
+        self.columns = columns.iter().map(|column| (column.clone(), CellFormat::of(column))).collect();
         self.skips_rows = false;
         self.send_if_full()
     }
@@ -120,8 +120,8 @@ impl Sink for Response<'_> {
         }
         let start = self.out().len();
         self.buffer.push(token::ROW);
-        for (column, value) in self.columns.iter().zip(row) {
-            if put_cell(&mut self.buffer, column, value).is_none() {
+        for ((column, format), value) in self.columns.iter().zip(row) {
+            if format.put(&mut self.buffer, value).is_none() {
                 self.buffer.truncate(start);
                 self.skips_rows = true;
                 return self.message(&unsendable(&column.name, column.sql_type));

@@ -22,23 +22,33 @@ pub struct Answer<'a> {
     transaction: &'a mut [u8; 8],
     /// Of the result set that is being read.
     types: Vec<TypeInfo>,
+    row: Vec<SqlValue>,
+    scratch: Vec<u8>,
     called: Called,
 }
 
 impl<'a> Answer<'a> {
     pub fn new(arguments: &'a [Argument], code_page: CodePage, transaction: &'a mut [u8; 8]) -> Answer<'a> {
         let called = Called { outcome: Outcome::Finished, status: None, outputs: Vec::new() };
-        Answer { arguments, code_page, transaction, types: Vec::new(), called }
+        Answer {
+            arguments,
+            code_page,
+            transaction,
+            types: Vec::new(),
+            row: Vec::new(),
+            scratch: Vec::new(),
+            called,
+        }
     }
 
     pub fn read(mut self, input: &mut impl Input, sink: &mut dyn Sink) -> Decoded<Called> {
         while input.peek()?.is_some() {
             match input.u8()? {
                 token::COLUMNS => self.columns(input, sink)?,
-                token::ROW => sink.row(&self.row(input, &[])?).map_err(lost)?,
+                token::ROW => sink.row(self.row(input, &[])?).map_err(lost)?,
                 SPARSE_ROW => {
                     let nulls = input.vec(self.types.len().div_ceil(8) as u32)?;
-                    sink.row(&self.row(input, &nulls)?).map_err(lost)?;
+                    sink.row(self.row(input, &nulls)?).map_err(lost)?;
                 }
                 token::DONE | token::DONE_IN_PROCEDURE | token::DONE_PROCEDURE => self.done(input, sink)?,
                 token::RETURN_STATUS => self.called.status = Some(input.u32()? as i32),
@@ -81,13 +91,15 @@ impl<'a> Answer<'a> {
         sink.columns(&columns).map_err(lost)
     }
 
-    fn row(&self, input: &mut impl Input, nulls: &[u8]) -> Decoded<Vec<SqlValue>> {
-        let is_null = |index: usize| nulls.get(index / 8).is_some_and(|bits| bits >> (index % 8) & 1 == 1);
-        let value = |(index, info): (usize, &TypeInfo)| match is_null(index) {
-            true => Ok(SqlValue::Null),
-            false => info.read_value(input),
-        };
-        self.types.iter().enumerate().map(value).collect()
+    fn row(&mut self, input: &mut impl Input, nulls: &[u8]) -> Decoded<&[SqlValue]> {
+        self.row.resize(self.types.len(), SqlValue::Null);
+        for (index, (info, value)) in self.types.iter().zip(&mut self.row).enumerate() {
+            match nulls.get(index / 8).is_some_and(|bits| bits >> (index % 8) & 1 == 1) {
+                true => *value = SqlValue::Null,
+                false => info.read_into(value, input, &mut self.scratch)?,
+            }
+        }
+        Ok(&self.row)
     }
 
     /// Only what ends a result set or has a count is passed on.

@@ -17,6 +17,8 @@ use crate::token::{put_name, put_utf16};
 use crate::types::{put_type, put_value};
 use crate::wire::{DEFAULT_PACKET_SIZE, END_OF_MESSAGE, HEADER_SIZE, RESET, kind};
 
+const READ_SIZE: usize = 64 * 1024;
+
 /// The encoding of the `varchar` values that have a collation.
 pub type CodePage = fn([u8; 5]) -> Option<&'static Encoding>;
 
@@ -32,7 +34,12 @@ pub struct Client<S> {
 impl<S: Read + Write> Client<S> {
     /// `stream` has logged in with the default packet size.
     pub fn new(stream: S, code_page: CodePage) -> Client<S> {
-        Client { stream: BufReader::new(stream), code_page, transaction: [0; 8], resets: false }
+        Client {
+            stream: BufReader::with_capacity(READ_SIZE, stream),
+            code_page,
+            transaction: [0; 8],
+            resets: false,
+        }
     }
 
     pub fn is_in_transaction(&self) -> bool {

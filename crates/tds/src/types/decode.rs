@@ -3,7 +3,7 @@ use rowtide_model::tsql::{Decimal, Length, SqlType, SqlValue};
 
 use super::{COLLATION, FIXED, NO_LENGTH, NULL_CHUNKS, id, scalar};
 use crate::client::CodePage;
-use crate::input::{Decoded, Input, malformed, unsupported, utf16};
+use crate::input::{Decoded, Input, append_utf16, malformed, unsupported, utf16};
 
 /// A type that a client declared. `text`, `ntext`, `image` and `xml` arrive as the `max` types.
 #[derive(Clone, Copy, Debug)]
@@ -132,24 +132,50 @@ impl TypeInfo {
     }
 
     pub fn read_value(&self, input: &mut impl Input) -> Decoded<SqlValue> {
-        let Some(bytes) = self.read_bytes(input)? else { return Ok(SqlValue::Null) };
-        let invalid = || malformed(format_args!("a value is not a valid {}", self.sql_type));
-        Ok(match self.sql_type {
-            SqlType::Binary(_) | SqlType::VarBinary(_) => bytes.into(),
-            _ if self.framing == Framing::Xml => {
-                utf16(bytes.strip_prefix(b"\xFF\xFE").unwrap_or(&bytes))?.into()
-            }
-            SqlType::NChar(_) | SqlType::NVarChar(_) => utf16(&bytes)?.into(),
-            SqlType::Char(_) | SqlType::VarChar(_) => {
-                let text = self.encoding.decode_without_bom_handling_and_without_replacement(&bytes);
-                text.ok_or_else(invalid)?.into_owned().into()
-            }
-            _ => scalar::decode(self.sql_type, &bytes).ok_or_else(invalid)?,
-        })
+        let mut value = SqlValue::Null;
+        self.read_into(&mut value, input, &mut Vec::new()).map(|()| value)
     }
 
-    /// `None` for NULL.
-    fn read_bytes(&self, input: &mut impl Input) -> Decoded<Option<Vec<u8>>> {
+    /// Replaces `value`. Its memory and that of `scratch` are used again, for the rows of a large result.
+    #[inline]
+    pub fn read_into(
+        &self,
+        value: &mut SqlValue,
+        input: &mut impl Input,
+        scratch: &mut Vec<u8>,
+    ) -> Decoded<()> {
+        scratch.clear();
+        if !self.read_bytes(input, scratch)? {
+            *value = SqlValue::Null;
+            return Ok(());
+        }
+        let invalid = || malformed(format_args!("a value is not a valid {}", self.sql_type));
+        match (self.sql_type, &mut *value) {
+            (SqlType::Binary(_) | SqlType::VarBinary(_), SqlValue::Bytes(bytes)) => bytes.clone_from(scratch),
+            (SqlType::Binary(_) | SqlType::VarBinary(_), _) => *value = std::mem::take(scratch).into(),
+            _ if self.framing == Framing::Xml => {
+                *value = utf16(scratch.strip_prefix(b"\xFF\xFE").unwrap_or(scratch))?.into();
+            }
+            (SqlType::NChar(_) | SqlType::NVarChar(_), SqlValue::Text(text)) => {
+                text.clear();
+                append_utf16(text, scratch)?;
+            }
+            (SqlType::NChar(_) | SqlType::NVarChar(_), _) => *value = utf16(scratch)?.into(),
+            (SqlType::Char(_) | SqlType::VarChar(_), _) => {
+                let text = self.encoding.decode_without_bom_handling_and_without_replacement(scratch);
+                *value = text.ok_or_else(invalid)?.into_owned().into();
+            }
+            (SqlType::Int, SqlValue::Int(number)) if let Ok(bytes) = scratch[..].try_into() => {
+                *number = i32::from_le_bytes(bytes).into();
+            }
+            _ => *value = scalar::decode(self.sql_type, scratch).ok_or_else(invalid)?,
+        }
+        Ok(())
+    }
+
+    /// False for NULL.
+    #[inline]
+    fn read_bytes(&self, input: &mut impl Input, bytes: &mut Vec<u8>) -> Decoded<bool> {
         const TIMESTAMP_SIZE: u32 = 8;
         let length = match self.framing {
             Framing::Fixed(size) => Some(size.into()).filter(|&size| size > 0),
@@ -160,21 +186,20 @@ impl TypeInfo {
                 0 => None,
                 size => Some(input.vec(u32::from(size) + TIMESTAMP_SIZE).and_then(|_| input.u32())?),
             },
-            Framing::Chunks | Framing::Xml => return read_chunks(input),
+            Framing::Chunks | Framing::Xml => return read_chunks(input, bytes),
         };
-        length.map(|length| input.vec(length)).transpose()
+        length.map_or(Ok(false), |length| input.append(length, bytes).map(|()| true))
     }
 }
 
-fn read_chunks(input: &mut impl Input) -> Decoded<Option<Vec<u8>>> {
+fn read_chunks(input: &mut impl Input, bytes: &mut Vec<u8>) -> Decoded<bool> {
     if u64::from_le_bytes(input.array()?) == NULL_CHUNKS {
-        return Ok(None);
+        return Ok(false);
     }
-    let mut bytes = Vec::new();
     while let length @ 1.. = input.u32()? {
-        input.append(length, &mut bytes)?;
+        input.append(length, bytes)?;
     }
-    Ok(Some(bytes))
+    Ok(true)
 }
 
 /// The text or binary type that holds `size` bytes.

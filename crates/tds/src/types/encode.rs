@@ -20,11 +20,75 @@ pub fn put_column_type(out: &mut Vec<u8>, column: &SqlColumn) {
     }
 }
 
-/// Like [`put_value`], in the form that [`put_column_type`] has declared.
-pub fn put_cell(out: &mut Vec<u8>, column: &SqlColumn, value: &SqlValue) -> Option<()> {
-    match bare_id(column) {
-        Some(_) => scalar::encode(out, column.sql_type, value),
-        None => put_value(out, column.sql_type, value),
+/// How a column's values are sent, as [`put_column_type`] has declared.
+#[derive(Clone, Copy)]
+pub struct CellFormat {
+    sql_type: SqlType,
+    framing: Framing,
+}
+
+/// What stands before a value.
+#[derive(Clone, Copy)]
+enum Framing {
+    Nothing,
+    OneByte,
+    /// With the most bytes that the value may have.
+    TwoBytes(u16),
+    Chunks,
+}
+
+impl CellFormat {
+    pub fn of(column: &SqlColumn) -> CellFormat {
+        let nullable = CellFormat::nullable(column.sql_type);
+        bare_id(column).map_or(nullable, |_| CellFormat { framing: Framing::Nothing, ..nullable })
+    }
+
+    fn nullable(sql_type: SqlType) -> CellFormat {
+        let framing = match (sql_type.length(), byte_limit(sql_type)) {
+            (None, _) => Framing::OneByte,
+            (_, Some(limit)) => Framing::TwoBytes(limit),
+            (_, None) => Framing::Chunks,
+        };
+        CellFormat { sql_type, framing }
+    }
+
+    /// `None`, with part of the value written, if it cannot be sent as this type without loss.
+    #[inline]
+    pub fn put(self, out: &mut Vec<u8>, value: &SqlValue) -> Option<()> {
+        let (start, sql_type) = (out.len(), self.sql_type);
+        match (self.framing, value) {
+            (Framing::Nothing, _) => scalar::encode(out, sql_type, value)?,
+            (Framing::OneByte, SqlValue::Null) => out.push(0),
+            (Framing::TwoBytes(_), SqlValue::Null) => out.extend(NO_LENGTH.to_le_bytes()),
+            (Framing::Chunks, SqlValue::Null) => out.extend(NULL_CHUNKS.to_le_bytes()),
+            (Framing::OneByte, _) => {
+                out.push(0);
+                scalar::encode(out, sql_type, value)?;
+                out[start] = (out.len() - start - 1) as u8;
+            }
+            (Framing::TwoBytes(limit), _) => {
+                out.extend([0; 2]);
+                put_content(out, sql_type, value)?;
+                let room = usize::from(limit).checked_sub(out.len() - start - 2)?;
+                if room > 0 && !padding(sql_type).is_empty() {
+                    out.extend(padding(sql_type).iter().cycle().take(room));
+                }
+                let length = (out.len() - start - 2) as u16;
+                out[start..start + 2].copy_from_slice(&length.to_le_bytes());
+            }
+            (Framing::Chunks, _) => {
+                // The total length, then one chunk, then the empty chunk that ends the value.
+                out.extend([0; 12]);
+                put_content(out, sql_type, value)?;
+                let length = i32::try_from(out.len() - start - 12).ok()?;
+                out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+                if length > 0 {
+                    out[start + 8..start + 12].copy_from_slice(&length.to_le_bytes());
+                    out.extend([0; 4]);
+                }
+            }
+        }
+        Some(())
     }
 }
 
@@ -62,42 +126,12 @@ fn byte_limit(sql_type: SqlType) -> Option<u16> {
     Some(length.max(1).saturating_mul(unit).min(8000))
 }
 
-/// `None`, with part of the value written, if it cannot be sent as this type without loss.
+/// [`CellFormat::put`], in the form that [`put_type`] declares.
 pub fn put_value(out: &mut Vec<u8>, sql_type: SqlType, value: &SqlValue) -> Option<()> {
-    let start = out.len();
-    match (sql_type.length(), value) {
-        (None, SqlValue::Null) => out.push(0),
-        (Some(Length::Limit(_)), SqlValue::Null) => out.extend(NO_LENGTH.to_le_bytes()),
-        (Some(Length::Max), SqlValue::Null) => out.extend(NULL_CHUNKS.to_le_bytes()),
-        (None, _) => {
-            out.push(0);
-            scalar::encode(out, sql_type, value)?;
-            out[start] = (out.len() - start - 1) as u8;
-        }
-        (Some(Length::Limit(_)), _) => {
-            let limit = usize::from(byte_limit(sql_type)?);
-            out.extend([0; 2]);
-            put_content(out, sql_type, value)?;
-            let room = limit.checked_sub(out.len() - start - 2)?;
-            out.extend(padding(sql_type).iter().cycle().take(room));
-            let length = (out.len() - start - 2) as u16;
-            out[start..start + 2].copy_from_slice(&length.to_le_bytes());
-        }
-        (Some(Length::Max), _) => {
-            // The total length, then one chunk, then the empty chunk that ends the value.
-            out.extend([0; 12]);
-            put_content(out, sql_type, value)?;
-            let length = i32::try_from(out.len() - start - 12).ok()?;
-            out[start..start + 4].copy_from_slice(&length.to_le_bytes());
-            if length > 0 {
-                out[start + 8..start + 12].copy_from_slice(&length.to_le_bytes());
-                out.extend([0; 4]);
-            }
-        }
-    }
-    Some(())
+    CellFormat::nullable(sql_type).put(out, value)
 }
 
+#[inline]
 fn put_content(out: &mut Vec<u8>, sql_type: SqlType, value: &SqlValue) -> Option<()> {
     match (sql_type, value) {
         (SqlType::NChar(_) | SqlType::NVarChar(_), SqlValue::Text(text)) => put_utf16(out, text),

@@ -7,7 +7,7 @@ mod scalar;
 use rowtide_model::tsql::SqlType;
 
 pub use decode::TypeInfo;
-pub use encode::{put_cell, put_column_type, put_type, put_value};
+pub use encode::{CellFormat, put_column_type, put_type, put_value};
 
 pub use rowtide_model::tsql::COLLATION;
 

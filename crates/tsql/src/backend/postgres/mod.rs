@@ -151,9 +151,9 @@ impl State {
             let (mut rows, mut values) =
                 (db.postgres().client().query_raw(&statement, parameters)?, Vec::new());
             while let Some(row) = rows.next()? {
-                values.clear();
-                for (index, sql_type) in types.iter().enumerate() {
-                    values.push(values::read(row.try_get(index)?, *sql_type)?);
+                values.resize(types.len(), SqlValue::Null);
+                for (index, (value, sql_type)) in values.iter_mut().zip(types).enumerate() {
+                    values::read(value, row.try_get(index)?, statement.columns()[index].type_(), *sql_type)?;
                 }
                 if !visit(&mut values)? {
                     break;

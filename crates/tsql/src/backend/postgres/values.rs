@@ -53,51 +53,97 @@ impl ToSql for Parameter {
     to_sql_checked!();
 }
 
-/// A value by its own type, or the word for one that SQL Server has no counterpart of.
-pub(super) struct Cell(Result<SqlValue, &'static str>);
+/// A value in binary form, or `None` for NULL.
+pub(super) struct Cell<'a>(Option<&'a [u8]>);
 
-impl FromSql<'_> for Cell {
-    fn from_sql(kind: &Type, raw: &[u8]) -> DriverResult<Cell> {
-        let since_epoch = |micros: i64| {
-            EPOCH.checked_add(SignedDuration::from_micros(micros)).ok().filter(|moment| moment.year() > 0)
-        };
-        let outside = "outside the years 1 to 9999";
-        Ok(Cell(match *kind {
-            Type::INT4 => Ok(i32::from_sql(kind, raw)?.into()),
-            Type::BYTEA => Ok(raw.into()),
-            Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => Ok(str::from_utf8(raw)?.into()),
-            Type::INT8 => Ok(i64::from_sql(kind, raw)?.into()),
-            Type::INT2 => Ok(i32::from(i16::from_sql(kind, raw)?).into()),
-            Type::OID => Ok(i64::from(u32::from_sql(kind, raw)?).into()),
-            Type::BOOL => Ok(bool::from_sql(kind, raw)?.into()),
-            Type::FLOAT4 => finite(f32::from_sql(kind, raw)?.into()),
-            Type::FLOAT8 => finite(f64::from_sql(kind, raw)?),
-            Type::NUMERIC => {
-                decimal(raw).map(Into::into).ok_or("NaN, infinity or a number of over 38 digits")
-            }
-            Type::UUID => Ok(Guid(raw.try_into()?).into()),
-            Type::DATE => since_epoch(i64::from(i32::from_sql(kind, raw)?).saturating_mul(86_400_000_000))
-                .map(|day| day.date().into())
-                .ok_or(outside),
-            Type::TIME => Time::midnight()
-                .checked_add(SignedDuration::from_micros(i64::from_sql(kind, raw)?))
-                .map(Into::into)
-                .or(Err("24:00")),
-            Type::TIMESTAMP => since_epoch(i64::from_sql(kind, raw)?).map(Into::into).ok_or(outside),
-            Type::TIMESTAMPTZ => since_epoch(i64::from_sql(kind, raw)?)
-                .map(|local| DateTimeOffset { local, offset_minutes: 0 }.into())
-                .ok_or(outside),
-            _ => Err("of another type"),
-        }))
+impl<'a> FromSql<'a> for Cell<'a> {
+    fn from_sql(_: &Type, raw: &'a [u8]) -> DriverResult<Cell<'a>> {
+        Ok(Cell(Some(raw)))
     }
 
-    fn from_sql_null(_: &Type) -> DriverResult<Cell> {
-        Ok(Cell(Ok(SqlValue::Null)))
+    fn from_sql_null(_: &Type) -> DriverResult<Cell<'a>> {
+        Ok(Cell(None))
     }
 
     fn accepts(_: &Type) -> bool {
         true
     }
+}
+
+/// Replaces `value`, and uses its memory again. Most of a large result takes the first arms.
+#[inline]
+pub(super) fn read(value: &mut SqlValue, Cell(raw): Cell, kind: &Type, sql_type: SqlType) -> Result<()> {
+    match (raw, kind, family(sql_type), &mut *value) {
+        (None, ..) => *value = SqlValue::Null,
+        (Some(raw), &Type::BYTEA, Family::Binary, SqlValue::Bytes(bytes)) => raw.clone_into(bytes),
+        (Some(raw), &Type::TEXT | &Type::VARCHAR, Family::Text, SqlValue::Text(text))
+            if let Ok(new) = str::from_utf8(raw) =>
+        {
+            new.clone_into(text)
+        }
+        (Some(&[a, b, c, d]), &Type::INT4, Family::Integer, SqlValue::Int(number)) => {
+            *number = i32::from_be_bytes([a, b, c, d]).into();
+        }
+        (Some(raw), &Type::INT8, Family::Integer, SqlValue::Int(number))
+            if let Ok(bytes) = raw.try_into() =>
+        {
+            *number = i64::from_be_bytes(bytes);
+        }
+        (Some(raw), &Type::NUMERIC, _, SqlValue::Decimal(number))
+            if let SqlType::Decimal { precision, scale } = sql_type
+                && let Some(new) = decimal(raw).and_then(|new| new.fit(precision, scale)) =>
+        {
+            *number = new;
+        }
+        (Some(raw), ..) => *value = read_any(raw, kind, sql_type)?,
+    }
+    Ok(())
+}
+
+fn read_any(raw: &[u8], kind: &Type, sql_type: SqlType) -> Result<SqlValue> {
+    let value = by_own_type(raw, kind).map_err(|cause| unfit(format_args!("({cause})"), sql_type))?;
+    match (&value, family(sql_type)) {
+        (SqlValue::Int(_), Family::Integer)
+        | (SqlValue::Text(_), Family::Text)
+        | (SqlValue::Bytes(_), Family::Binary) => Ok(value),
+        // PostgreSQL keeps six digits of a second.
+        (SqlValue::DateTime(_), _) if matches!(sql_type, SqlType::DateTime2(6..)) => Ok(value),
+        (SqlValue::DateTimeOffset(_), _) if matches!(sql_type, SqlType::DateTimeOffset(6..)) => Ok(value),
+        _ => types::convert(value, NVARCHAR_MAX, sql_type, None),
+    }
+}
+
+/// Fails with the word for a value that SQL Server has no counterpart of.
+fn by_own_type(raw: &[u8], kind: &Type) -> DriverResult<SqlValue> {
+    let since_epoch = |micros: i64| {
+        let moment = EPOCH.checked_add(SignedDuration::from_micros(micros)).ok();
+        moment.filter(|moment| moment.year() > 0).ok_or("outside the years 1 to 9999")
+    };
+    Ok(match *kind {
+        Type::INT4 => i32::from_sql(kind, raw)?.into(),
+        Type::BYTEA => raw.into(),
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => str::from_utf8(raw)?.into(),
+        Type::INT8 => i64::from_sql(kind, raw)?.into(),
+        Type::INT2 => i32::from(i16::from_sql(kind, raw)?).into(),
+        Type::OID => i64::from(u32::from_sql(kind, raw)?).into(),
+        Type::BOOL => bool::from_sql(kind, raw)?.into(),
+        Type::FLOAT4 => finite(f32::from_sql(kind, raw)?.into())?,
+        Type::FLOAT8 => finite(f64::from_sql(kind, raw)?)?,
+        Type::NUMERIC => decimal(raw).ok_or("NaN, infinity or a number of over 38 digits")?.into(),
+        Type::UUID => Guid(raw.try_into()?).into(),
+        Type::DATE => {
+            since_epoch(i64::from(i32::from_sql(kind, raw)?).saturating_mul(86_400_000_000))?.date().into()
+        }
+        Type::TIME => {
+            let since_midnight = SignedDuration::from_micros(i64::from_sql(kind, raw)?);
+            Time::midnight().checked_add(since_midnight).or(Err("24:00"))?.into()
+        }
+        Type::TIMESTAMP => since_epoch(i64::from_sql(kind, raw)?)?.into(),
+        Type::TIMESTAMPTZ => {
+            DateTimeOffset { local: since_epoch(i64::from_sql(kind, raw)?)?, offset_minutes: 0 }.into()
+        }
+        _ => return Err("of another type".into()),
+    })
 }
 
 fn finite(number: f64) -> Result<SqlValue, &'static str> {
@@ -123,19 +169,5 @@ fn decimal(raw: &[u8]) -> Option<Decimal> {
         0 => Decimal::new(units, scale as u8),
         0x4000 => Decimal::new(-units, scale as u8),
         _ => None,
-    }
-}
-
-pub(super) fn read(Cell(cell): Cell, sql_type: SqlType) -> Result<SqlValue> {
-    let value = cell.map_err(|word| unfit(format_args!("({word})"), sql_type))?;
-    match (&value, family(sql_type)) {
-        (SqlValue::Null, _)
-        | (SqlValue::Int(_), Family::Integer)
-        | (SqlValue::Text(_), Family::Text)
-        | (SqlValue::Bytes(_), Family::Binary) => Ok(value),
-        // PostgreSQL keeps six digits of a second.
-        (SqlValue::DateTime(_), _) if matches!(sql_type, SqlType::DateTime2(6..)) => Ok(value),
-        (SqlValue::DateTimeOffset(_), _) if matches!(sql_type, SqlType::DateTimeOffset(6..)) => Ok(value),
-        _ => types::convert(value, NVARCHAR_MAX, sql_type, None),
     }
 }

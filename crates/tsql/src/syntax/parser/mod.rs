@@ -74,6 +74,10 @@ pub fn parse_type(text: &str) -> Result<SqlType> {
 
 /// A name given as a string, as to `OBJECT_ID`. Its parts need no quotes, whatever they hold.
 pub fn parse_name(text: &str) -> Option<ObjectName> {
+    // Drivers call such a name for every query.
+    if text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_') {
+        return name_of_parts(vec![text.into()]);
+    }
     let parsed = whole(text, |parser| parser.any_object_name()).ok();
     let is_bare = !text.is_empty() && !text.contains(['[', '"']);
     parsed.or_else(|| is_bare.then(|| name_of_parts(text.split('.').map(Into::into).collect()))?)
