@@ -57,6 +57,14 @@ pub fn in_new_database<T>(server: &Database, work: impl FnOnce(&Database) -> T) 
     result
 }
 
+/// Captures the backlog, and then passes the WAL that doing so has written, as a running job would have.
+pub fn capture_and_settle(db: &Database) {
+    for _ in 0..3 {
+        db.rowtide(&["capture", "--once"]).ok();
+        db.sql("VACUUM ANALYZE; CHECKPOINT");
+    }
+}
+
 pub fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();

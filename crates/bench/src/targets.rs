@@ -6,7 +6,9 @@ use rowtide_testkit::{Background, Database, Script};
 use serde_json::json;
 
 use crate::Benchmark;
-use crate::measure::{Settings, debezium, figure, in_new_database, peer, seconds, server};
+use crate::measure::{
+    Settings, capture_and_settle, debezium, figure, in_new_database, peer, seconds, server,
+};
 use crate::orders::{Backlog, ORDERS, Shape, WIDE};
 
 pub const BENCHMARKS: &[Benchmark] = &[
@@ -47,8 +49,7 @@ fn run(settings: &Settings, db: &Database, backlog: &Backlog) -> [f64; 10] {
          SELECT pg_create_logical_replication_slot(name, 'pgoutput') FROM unnest('{records,json}'::name[]) name",
     );
     backlog.write(db, &["orders".into()]);
-    db.rowtide(&["capture", "--once"]).ok();
-    db.sql("VACUUM ANALYZE; CHECKPOINT");
+    capture_and_settle(db);
 
     let changes = backlog.changes();
     let figures = syncs.map(|sync| drain(sync, changes));

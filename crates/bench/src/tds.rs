@@ -8,7 +8,7 @@ use postgres::fallible_iterator::FallibleIterator;
 use rowtide_testkit::{Database, TdsClient, TdsServer};
 
 use crate::Benchmark;
-use crate::measure::{Settings, figure, peer, seconds, server};
+use crate::measure::{Settings, capture_and_settle, figure, peer, seconds, server};
 use crate::orders::{self, ORDERS};
 
 pub const BENCHMARKS: &[Benchmark] = &[
@@ -74,24 +74,23 @@ fn stream(settings: &Settings) {
     database.sql(&format!("CREATE TABLE orders ({})", ORDERS.columns));
     database.rowtide(&["enable", "orders", "--instance", "all_orders"]).ok();
     database.sql(&format!("INSERT INTO orders SELECT {} FROM generate_series(1, {count}) AS i", ORDERS.row));
-    database.rowtide(&["capture", "--once"]).ok();
-    database.sql("VACUUM ANALYZE");
+    capture_and_settle(&database);
     let endpoint = TdsServer::serve({ endpoint }.backend, &[]);
     let (mut client, mut direct) = (endpoint.connect(), database.connect());
     let direct = direct.postgres().client();
-    let [ours, theirs, ours_raw, theirs_raw] = settings.medians(|| {
+    let [own, tiberius, theirs] = settings.medians(|| {
         let rate = |read: &mut dyn FnMut() -> usize| count as f64 / seconds(|| assert_eq!(read(), count));
+        let mut own_client = endpoint.connect().into_own_client();
         [
+            rate(&mut || own_client.count_rows(QUERY)),
             rate(&mut || client.count_rows(QUERY).unwrap()),
             rate(&mut || read_directly(direct, QUERY)),
-            rate(&mut || client.drain(QUERY).unwrap() as usize),
-            rate(&mut || direct.query_raw(QUERY, [0; 0]).unwrap().count().unwrap()),
         ]
     });
-    figure("decoded: through TDS", ours, "rows/s");
-    peer("decoded: straight from PostgreSQL", theirs, "rows/s", ours);
-    figure("not decoded: through TDS", ours_raw, "rows/s");
-    peer("not decoded: straight from PostgreSQL", theirs_raw, "rows/s", ours_raw);
+    for (reader, ours) in [("rowtide's own client", own), ("tiberius", tiberius)] {
+        figure(&format!("through TDS, to {reader}"), ours, "rows/s");
+        peer("  straight from PostgreSQL", theirs, "rows/s", ours);
+    }
     figure("the endpoint's most memory", endpoint.process.peak_memory_bytes() as f64 / MEGABYTE, "MB");
 }
 

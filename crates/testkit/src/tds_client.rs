@@ -1,8 +1,10 @@
 //! tiberius, the Rust driver for SQL Server, behind blocking calls.
 
-use std::io::{BufReader, Read, Write};
+use std::hint::black_box;
+use std::io;
 
 use futures_util::TryStreamExt;
+use rowtide_model::tsql::{Done, Sink, SqlColumn, SqlError, SqlValue};
 use tiberius::{AuthMethod, Client, Config, EncryptionLevel, Row, ToSql};
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
@@ -69,24 +71,43 @@ impl TdsClient {
         })
     }
 
-    /// Sends one short query past the driver, and receives its packets without decoding a row. Returns
-    /// the count of rows with which the response ends.
-    pub fn drain(&mut self, text: &str) -> std::io::Result<u64> {
-        const NO_HEADERS: [u8; 4] = [4, 0, 0, 0];
-        let text = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
-        let [high, low] = (12 + text.len() as u16).to_be_bytes();
-        self.socket.set_nonblocking(false)?;
-        self.socket.write_all(&[&[1, 1, high, low, 0, 0, 1, 0], &NO_HEADERS[..], &text].concat())?;
+    /// Hands the session over to rowtide's own client, which decodes large results faster.
+    pub fn into_own_client(self) -> OwnClient {
+        self.socket.set_nonblocking(false).unwrap();
+        OwnClient(rowtide_tds::Client::new(self.socket, |_| None))
+    }
+}
 
-        let (mut input, mut header, mut tail) =
-            (BufReader::with_capacity(1 << 16, &self.socket), [0; 8], vec![]);
-        while header[1] == 0 {
-            input.read_exact(&mut header)?;
-            tail.drain(..tail.len().saturating_sub(8));
-            let size = u16::from_be_bytes([header[2], header[3]]) - 8;
-            input.by_ref().take(size.into()).read_to_end(&mut tail)?;
-        }
-        self.socket.set_nonblocking(true)?;
-        Ok(u64::from_le_bytes(*tail.last_chunk().unwrap()))
+/// The client that reads linked servers.
+pub struct OwnClient(rowtide_tds::Client<std::net::TcpStream>);
+
+impl OwnClient {
+    /// Decodes a result without keeping it.
+    pub fn count_rows(&mut self, text: &str) -> usize {
+        let mut count = RowCount(0);
+        self.0.batch(text, &mut count).unwrap();
+        count.0
+    }
+}
+
+struct RowCount(usize);
+
+impl Sink for RowCount {
+    fn columns(&mut self, _: &[SqlColumn]) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn row(&mut self, row: &[SqlValue]) -> io::Result<()> {
+        black_box(row);
+        self.0 += 1;
+        Ok(())
+    }
+
+    fn done(&mut self, _: Done) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn message(&mut self, message: &SqlError) -> io::Result<()> {
+        Err(io::Error::other(message.message.clone()))
     }
 }

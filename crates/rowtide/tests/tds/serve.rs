@@ -95,7 +95,7 @@ fn streams_a_large_result(database: &Database) {
     client.batch(FILL).unwrap();
     let before = server.process.peak_memory_bytes();
     let query = "SELECT CAST(a.id AS binary(8000)), CAST(b.id AS binary(8000)) FROM items a, items b";
-    assert_eq!(client.drain(query).unwrap(), 10_000);
+    assert_eq!(client.into_own_client().count_rows(query), 10_000);
     let growth = server.process.peak_memory_bytes() - before;
     assert!(growth < 40 << 20, "160 MB of rows took {growth} bytes");
 }
