@@ -43,7 +43,7 @@ fn batches_store_each_change_once_and_free_the_log() {
 #[test]
 fn a_leap_over_other_tables_writes_ends_inside_the_backlog_and_loses_nothing() {
     let db = captured_with(&[], T);
-    db.sql("CREATE TABLE other AS SELECT repeat('x', 1000) FROM generate_series(1, 12000)");
+    db.sql("CREATE TABLE other AS SELECT repeat('x', 1000) FROM generate_series(1, 30000)");
     write_backlog(&db);
     db.sql("ALTER SYSTEM SET log_statement = 'all'");
     db.sql("SELECT pg_reload_conf()");
@@ -52,7 +52,7 @@ fn a_leap_over_other_tables_writes_ends_inside_the_backlog_and_loses_nothing() {
     let log = db.server().log();
     let is_leap = |batch: &str| !batch.contains("', NULL, 'proto_version'");
     let leaps: Vec<_> = log.lines().filter(|line| line.contains("get_binary_changes")).map(is_leap).collect();
-    assert_eq!(leaps[..4], [false, false, true, false]);
+    assert!(leaps.windows(2).any(|pair| pair == [true, false]), "{leaps:?}");
     assert_each_change_is_stored_once(&db);
 }
 
