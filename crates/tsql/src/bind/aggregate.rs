@@ -44,6 +44,10 @@ pub(super) fn over_all(function: AggregateFunction, order: Vec<Order>) -> Expr {
     )
 }
 
+pub(super) fn has_window(value: &Expr) -> bool {
+    value.any(&|part| matches!(&part.op, Op::Aggregate(aggregate) if aggregate.window.is_some()))
+}
+
 /// `MIN` or `MAX` of a value.
 pub(super) fn of_all_rows(function: AggregateFunction, value: Expr) -> Expr {
     let (aggregate, sql_type) =
@@ -144,6 +148,11 @@ impl Binder<'_> {
             })
         };
         let window = call.over.as_ref().map(window).transpose()?;
+        let keys = window.iter().flat_map(|own| own.order.iter().map(|key| &key.value).chain(&own.partition));
+        if args.iter().chain(keys).any(has_window) {
+            let place = "the context of another windowed function or aggregate";
+            return Err(Error::syntax(4109, format!("Windowed functions cannot be used in {place}.")));
+        }
         let aggregate = Aggregate {
             function,
             is_distinct: call.is_distinct,

@@ -147,6 +147,10 @@ DECLARE @n int = -1 SELECT TOP (@n) id FROM emp
 ----
 error 1014
 
+SELECT SUM(id) OVER (ORDER BY ROW_NUMBER() OVER (ORDER BY id)) FROM emp
+----
+error 4109
+
 DECLARE @share int = 101 SELECT TOP (@share) PERCENT id FROM emp
 ----
 error 1031
