@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rowtide_model::tsql::{SqlType, SqlValue};
 
 use super::Binder;
-use super::aggregate::over_all;
+use super::aggregate::{has_window, over_all};
 use super::condition::compare;
 use super::value::{apply, arithmetic, cast, coerce, common_type, unify};
 use crate::catalog::Column;
@@ -177,7 +177,15 @@ impl Binder<'_> {
             return Ok(draft);
         }
         let place = AggregateFunction::Window(if top.with_ties { "rank" } else { "row_number" });
-        let order = std::mem::take(&mut draft.select.order);
+        let mut order = std::mem::take(&mut draft.select.order);
+        // One window cannot be ordered by another, so an inner query computes the keys.
+        if order.iter().any(|key| has_window(&key.value)) {
+            let shown = draft.select.items.len();
+            draft.select.items.extend(order.iter().map(|key| key.value.clone()));
+            let (select, mut items) = self.select_from(Query::select(draft.select, []));
+            order.iter_mut().zip(items.split_off(shown)).for_each(|(key, column)| key.value = column);
+            draft.select = Select { items, ..select };
+        }
         draft.select.items.extend([over_all(place, order), over_all(AggregateFunction::Count, Vec::new())]);
         let (select, mut items) = self.select_from(Query::select(draft.select, []));
         let (total, place) = (items.remove(items.len() - 1), items.remove(items.len() - 1));

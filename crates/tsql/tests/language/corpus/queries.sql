@@ -151,6 +151,13 @@ SELECT SUM(id) OVER (ORDER BY ROW_NUMBER() OVER (ORDER BY id)) FROM emp
 ----
 error 4109
 
+-- The usual way to get one row of each group.
+SELECT SUM(n), COUNT(*) FROM (
+    SELECT TOP 1 WITH TIES n FROM (VALUES ('a', 1), ('A', 2), ('b', 10), ('b', 20)) v (g, n)
+    ORDER BY ROW_NUMBER() OVER (PARTITION BY g ORDER BY n DESC)) t
+----
+22 | 2
+
 DECLARE @share int = 101 SELECT TOP (@share) PERCENT id FROM emp
 ----
 error 1031
