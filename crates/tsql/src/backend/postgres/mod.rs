@@ -215,6 +215,9 @@ impl From<postgres::Error> for Error {
             "42P07" => Error::new(2714, format!("There is already an object of that name: {message}.")),
             "42P01" => stale(208),
             "42703" => stale(207),
+            "0A000" if message.starts_with("FULL JOIN") => {
+                Error::unsupported("a FULL JOIN on PostgreSQL with no equality between its two sides")
+            }
             "42883" | "42804" | "0A000" | "42704" => stale(ENGINE),
             _ => rowtide_db::Error::from(error).into(),
         }
