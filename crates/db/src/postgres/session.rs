@@ -78,7 +78,7 @@ impl Session {
                     "check sslmode and sslrootcert, and that the server has a certificate with this host's name"
                 }
                 (_, Some("3D000")) => "check the database name",
-                _ => "check the user, the password (in the URL, PGPASSWORD or ~/.pgpass), sslmode and pg_hba.conf",
+                _ => settings.login_fix(),
             };
             error.context(format!("cannot connect to {settings}")).or_fix(fix)
         })

@@ -159,6 +159,15 @@ impl Settings {
         let name = if host.is_socket() { "localhost" } else { &host.name };
         passfile::look_up(&self.passfile, [name, &host.port.to_string(), &self.database, &self.user])
     }
+
+    /// What to do about a failed login. As in libpq, spaces are part of a password.
+    pub(super) fn login_fix(&self) -> &'static str {
+        let mut passwords = self.hosts.iter().filter_map(|host| self.password(host).ok().flatten());
+        if passwords.any(|password| password.trim() != password) {
+            return "the password starts or ends with a space or a line end: remove that, unless it belongs there";
+        }
+        "check the user, the password (in the URL, PGPASSWORD or ~/.pgpass), sslmode and pg_hba.conf"
+    }
 }
 
 impl fmt::Display for Settings {

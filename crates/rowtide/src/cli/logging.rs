@@ -41,8 +41,11 @@ pub fn report(error: &rowtide::Error, format: LogFormat) {
     match format {
         LogFormat::Json => tracing::error!("{error}"),
         LogFormat::Text => {
-            let lines: Vec<_> = error.to_string().lines().map(printable).collect();
-            eprintln!("error: {}", lines.join("\n"));
+            // Only the fix starts a line, whatever names the cause holds.
+            let text = error.to_string();
+            let (cause, fix) = text.split_at(error.cause().len());
+            eprintln!("error: {}", cause.lines().map(printable).collect::<Vec<_>>().join("\n  "));
+            fix.strip_prefix('\n').inspect(|fix| eprintln!("{}", printable(fix)));
         }
     }
 }

@@ -41,8 +41,23 @@ impl File {
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
-            explain(error.message()).context(self.place(error.span().map_or(0, |span| span.start)))
+            let offset = error.span().map_or(0, |span| span.start);
+            self.lookalike(offset).unwrap_or_else(|| explain(error.message())).context(self.place(offset))
         })
+    }
+
+    /// The error for a line that is no TOML, if it has what word processors and web pages put for a
+    /// space or a quote.
+    fn lookalike(&self, offset: usize) -> Option<Error> {
+        DeTable::parse(&self.text).err()?;
+        let start = self.text[..offset].rfind('\n').map_or(0, |end| end + 1);
+        let what = self.text[start..].lines().next()?.chars().find_map(|character| match character {
+            '“' | '”' | '„' | '‘' | '’' => Some("a curly quote"),
+            '\u{a0}' | '\u{202f}' | '\u{3000}' => Some("a no-break or wide space"),
+            '\u{200b}' | '\u{feff}' => Some("an invisible character"),
+            _ => None,
+        })?;
+        Some(Error::invalid(format!("it is not valid TOML, and has {what}")).fix("type the line again"))
     }
 
     /// Does `work`, which concerns the value under these keys.

@@ -36,7 +36,21 @@ fn look_up(name: &str, folder: &Path) -> Result<String> {
         std::env::var(name).map_err(|_| Error::invalid(format!("the environment variable {name} is not set")))
     };
     match name.strip_prefix("file:") {
-        Some(path) => Ok(read_text(&folder.join(path))?.trim_end_matches(['\r', '\n']).into()),
+        Some(path) => read_secret(&folder.join(path)),
         None => variable(name),
     }
+}
+
+/// A space beside the secret may be part of it, or an editor's.
+fn read_secret(path: &Path) -> Result<String> {
+    let text = read_text(path)?;
+    let secret = text.trim();
+    if secret.is_empty() {
+        return Err(Error::invalid(format!("{} is empty", path.display())));
+    }
+    if text.split(['\r', '\n']).any(|line| line != secret && line.trim() == secret) {
+        return Err(Error::invalid(format!("the text of {} starts or ends with a space", path.display()))
+            .fix("remove the space; or, if it belongs there, use an environment variable"));
+    }
+    Ok(secret.into())
 }

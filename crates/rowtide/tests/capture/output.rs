@@ -76,6 +76,7 @@ fn a_value_cannot_forge_a_line_or_move_the_cursor(db: &Database) {
     let shortened = format!("t 2: inserted (v {}…)", "é".repeat(60));
     assert_eq!(sentences(db, "changes"), [r"t 1: inserted (v a\nb\u{1b}[2J\u{9b})", &shortened]);
     db.rowtide(&["enable", "no\u{1b}[2J"]).fails_with(&[r"no\u{1b}[2J"]);
+    db.rowtide(&["enable", "no\nfix: rm"]).fails_with(&["no\n  fix: rm\nfix: check"]);
 }
 
 fn a_closed_pipe_is_no_error(db: &Database) {

@@ -159,6 +159,12 @@ fn variables_and_the_password_file_fill_in_the_url() {
     server.capture("postgres://", &variables).fails_with(&[".pgpass", "chmod 600"]);
     fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
     server.capture("postgres://", &variables).ok();
+    let text = fs::read_to_string(&file).unwrap();
+    fs::write(&file, Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes)))
+        .unwrap();
+    server.capture("postgres://", &variables).ok();
+    fs::write(&file, text.replace('\r', " ")).unwrap();
+    server.capture("postgres://", &variables).fails_with(&["ends with a space"]);
 }
 
 #[test]

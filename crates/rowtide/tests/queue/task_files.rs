@@ -27,6 +27,7 @@ fn files_as_windows_and_editors_save_them_give_the_same_tasks() {
         CLEAN.replace('\n', "\r").into(),
         format!("\n \t{}", CLEAN.replace('\n', " \n\n")).into(),
         windows.clone().into_bytes(),
+        windows.replace("\n{", "\n\u{feff}{").into_bytes(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
     ];

@@ -26,6 +26,8 @@ fn a_mistake_names_its_line_and_changes_nothing() {
         ("state = '${NO_SUCH_VARIABLE}'", &["line 5", "NO_SUCH_VARIABLE is not set"]),
         ("state = '${file:no-such-file}'", &["line 5", "cannot read"]),
         ("state = postgres://me:secret-word@host", &["line 5"]),
+        ("mode = “mirror”", &["line 5", "a curly quote"]),
+        ("mode\u{a0}= 'mirror'", &["line 5", "a no-break or wide space"]),
         ("[htp]", &["line 5", "did you mean `http`?"]),
         ("[http]\ntoken = 'secret-word'", &["line 6", "http.token", "16"]),
         ("[tds]\nrequire_tls = 'al'", &["line 6", "did you mean `all`?"]),
@@ -102,7 +104,7 @@ fn any_password_works_from_a_file_or_the_environment() {
         "host all app 127.0.0.1/32 scram-sha-256\nhost all all 127.0.0.1/32 trust\n",
     );
     db.server().restart();
-    std::fs::write(db.folder().join("password"), format!("\u{feff}{PASSWORD}\r\n")).unwrap();
+    std::fs::write(db.folder().join("password"), format!("\u{feff}{PASSWORD}\r\n  \r\n")).unwrap();
     let check = |secret: &str| {
         write_config(&db, &format!("db = '{}'", db.as_role(&format!("app:{secret}")).url()));
         run(db.command(&["serve", "--check"]).env_remove("ROWTIDE_DB").env("APP_PASSWORD", PASSWORD), "")
@@ -112,6 +114,10 @@ fn any_password_works_from_a_file_or_the_environment() {
         assert!(said.contains("reached") && !said.contains("p@ss") && !said.contains("p%40ss"), "{said}");
     }
     check("wrong").fails_with(&["1 problem"]);
+    for (text, cause) in [(format!("{PASSWORD} \n"), "ends with a space"), ("\n".into(), "is empty")] {
+        std::fs::write(db.folder().join("password"), text).unwrap();
+        check("${file:password}").fails_with(&["line 1", cause]);
+    }
 }
 
 #[test]

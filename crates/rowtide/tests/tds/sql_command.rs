@@ -73,6 +73,7 @@ fn a_script_reads_the_same_however_it_was_saved() {
     for (bytes, option) in [
         (format!("\u{FEFF}{script}").into_bytes(), None),
         (script.replace('\n', "").into_bytes(), None),
+        (format!("\u{FEFF}GO\r\n\u{FEFF}{script}\u{1a}").into_bytes(), None),
         (utf16(u16::to_le_bytes), None),
         (utf16(u16::to_be_bytes), None),
         (latin.to_vec(), Some("--encoding=windows-1252")),

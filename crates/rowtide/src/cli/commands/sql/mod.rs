@@ -98,7 +98,9 @@ impl Arguments {
             return Err(Error::invalid(format!("the script is not {}", encoding.name()))
                 .fix("save it as UTF-8, or name its encoding, as in --encoding windows-1252"));
         }
-        Ok(if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") })
+        // Windows' `copy a.sql + b.sql` ends its result with Ctrl-Z.
+        let text = text.trim_end_matches('\u{1a}');
+        Ok(if text.contains('\n') { text.into() } else { text.replace('\r', "\n") })
     }
 
     fn run_all(&self, runner: &mut Runner, scripts: &[Script]) -> Result<()> {

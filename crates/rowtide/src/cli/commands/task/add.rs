@@ -186,6 +186,8 @@ fn parse_line(line: &[u8]) -> Result<Vec<Options>> {
             .map_err(|error| Error::invalid(error.to_string().replace(" line 1 ", " "))),
         false => Err(Error::invalid("it is no JSON object")),
     };
+    // Files that were joined have a byte order mark each.
+    let text = text.trim_start_matches('\u{feff}');
     let tasks: Result<_> =
         text.split('\r').map(str::trim).filter(|text| !text.is_empty()).map(parse).collect();
     tasks.map_err(|error| {
