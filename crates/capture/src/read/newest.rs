@@ -48,12 +48,19 @@ pub fn newest_first(
                 Ok(ControlFlow::Continue(()))
             },
         )?;
-        bounds.condition += &format!(" AND {key_condition}");
-        if let Some(floor) = floor {
-            bounds.condition += &format!(" AND ({PLACE}) >= {}", literal(engine, floor));
-            bounds.from = sql::no_bound(engine);
-        }
-        let (columns, rows) = (sql::column_list(instance), bounds.rows(engine, instance));
+        let above_floor = floor.map(|floor| format!("AND ({PLACE}) >= {}", literal(engine, floor)));
+        let wanted = format!("{key_condition} {}", above_floor.unwrap_or_default());
+        let rows = match engine {
+            // Its index scan would go on past the floor, through the whole of that transaction.
+            Engine::Postgres => {
+                format!("(SELECT * FROM {rows} {BACKWARDS} LIMIT {}) AS near WHERE {wanted}", reach + 2)
+            }
+            Engine::Sqlite => {
+                bounds.from = floor.map_or(bounds.from, |_| sql::no_bound(engine));
+                format!("{} AND {wanted}", bounds.rows(engine, instance))
+            }
+        };
+        let columns = sql::column_list(instance);
         let page = format!(
             r#"SELECT {KEY}, "__$update_mask", {columns} FROM {rows} {BACKWARDS} LIMIT {}"#,
             most + 2

@@ -1,5 +1,7 @@
 //! A small range of a large table costs only that range.
 
+use rowtide::capture::instances;
+use rowtide::capture::read::{self, Selection};
 use rowtide_testkit::Database;
 
 use crate::support::*;
@@ -74,4 +76,23 @@ fn a_small_range_reads_only_that_range() {
         let (_, rows) = cost(&db, "cdc.public_t_ct", || assert_eq!(reader.changes(&["t"]).len(), 40_000));
         assert!(rows < 41_000, "paging through 40,000 rows read {rows}");
     }
+}
+
+#[test]
+fn a_page_of_the_newest_changes_does_not_read_their_whole_transaction() {
+    let db = captured_with(&["autovacuum = off"], T);
+    db.sql("INSERT INTO t SELECT generate_series(1, 40000)");
+    db.capture();
+    let (pages, _) = cost(&db, "cdc.public_t_ct", || {
+        let connection = &mut db.connect();
+        let instance = instances(connection).unwrap().remove(0);
+        let (from, to) = (instance.start_lsn, read::max_lsn(connection).unwrap());
+        let (selection, mut before, mut ids) = (Selection::new(instance, from, to), None, Vec::new());
+        for _ in 0..2 {
+            let note = |change: rowtide::Change| ids.push(change.values[0].to_string());
+            before = read::newest_first(connection, &selection, before, 10, note).unwrap();
+        }
+        assert_eq!(ids, Vec::from_iter((39_981..=40_000).rev().map(|id| id.to_string())));
+    });
+    assert!(pages <= FEW_PAGES, "two pages of changes read {pages} of the table");
 }
