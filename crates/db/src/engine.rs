@@ -68,6 +68,11 @@ impl Engine {
         }
     }
 
+    /// The same for a row, with commas between its values.
+    pub fn literals(self, values: &[Value]) -> String {
+        values.iter().map(|value| self.literal(value)).collect::<Vec<_>>().join(", ")
+    }
+
     /// Whether two exact identifiers name the same thing.
     pub fn same_name(self, a: &str, b: &str) -> bool {
         self.pick(a == b, a.eq_ignore_ascii_case(b))

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use jiff::SignedDuration;
 use rowtide_db::state::{Lease, consumers, require_administrator};
-use rowtide_db::{Connection, Engine, Error, ErrorKind, Result, Stop, Value, params};
+use rowtide_db::{Connection, Engine, Error, ErrorKind, FromValue, Result, Stop, Value, params};
 use rowtide_model::Lsn;
 use serde::Serialize;
 
@@ -152,36 +152,15 @@ impl Sweep<'_> {
         Ok(deleted)
     }
 
-    /// Deletes the rows whose `key` starts with an LSN below `mark`.
     fn delete_below(&mut self, db: &mut Connection, table: &str, key: &str, mark: Lsn) -> Result<u64> {
         let (engine, threshold) = (db.engine(), self.threshold);
-        let lsn = key.split(',').next().unwrap_or(key);
-        let (mut deleted, mut last) = (0, Vec::<Value>::new());
+        let (mut deleted, mut expired) = (0, Expired { table, key, mark, last: Vec::new() });
         loop {
             let started = Instant::now();
-            // Going on from the last key skips the dead rows that an old snapshot keeps in the index.
-            let places: Vec<_> = (2..last.len() + 2).map(|number| format!("${number}")).collect();
-            let after = if last.is_empty() {
-                String::new()
-            } else {
-                format!("AND ({key}) > ({})", places.join(", "))
-            };
-            let batch = format!("FROM {table} WHERE {lsn} < $1 {after} ORDER BY {key} LIMIT {threshold}");
-            let arguments = [&[mark.into()], &last[..]].concat();
-            let count = match engine {
-                Engine::Sqlite => db.execute(
-                    &format!("DELETE FROM {table} WHERE ({key}) IN (SELECT {key} {batch})"),
-                    &arguments,
-                )?,
-                Engine::Postgres => {
-                    let delete = format!(
-                        "WITH gone AS (DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT ctid {batch})) RETURNING {key})
-                         SELECT {key}, count(*) OVER () FROM gone ORDER BY ROW({key}) DESC LIMIT 1"
-                    );
-                    last = db.query_opt(&delete, &arguments)?.unwrap_or_default();
-                    last.pop().map_or(Ok(0), <i64 as rowtide_db::FromValue>::from_value)? as u64
-                }
-            };
+            let count = db.transaction(|db| match engine {
+                Engine::Postgres => expired.delete_by_address(db, threshold),
+                Engine::Sqlite => expired.delete_by_range(db, threshold),
+            })?;
             deleted += count;
             self.lease.as_mut().map_or(Ok(()), |lease| lease.renew(db))?;
             if count < threshold as u64 {
@@ -193,5 +172,51 @@ impl Sweep<'_> {
             // SQLite has one writer at a time, and the application wants its turn.
             self.stop.sleep(engine.pick(Duration::ZERO, started.elapsed()));
         }
+    }
+}
+
+/// The rows of a table whose `key` starts with an LSN below `mark`.
+struct Expired<'a> {
+    table: &'a str,
+    key: &'a str,
+    mark: Lsn,
+    /// PostgreSQL goes on from this key, and so skips the dead rows that an old snapshot keeps in the index.
+    last: Vec<Value>,
+}
+
+impl Expired<'_> {
+    /// Deletes the oldest `most` on PostgreSQL, where a range of the key would be scanned to the end of
+    /// its transaction.
+    fn delete_by_address(&mut self, db: &mut Connection, most: i64) -> Result<u64> {
+        let (table, key, mut rows) = (self.table, self.key, self.rows());
+        if !self.last.is_empty() {
+            rows += &format!(" AND ({key}) > ({})", Engine::Postgres.literals(&self.last));
+        }
+        let delete = format!(
+            "WITH gone AS (
+                 DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT ctid {rows} ORDER BY {key} LIMIT {most}))
+                 RETURNING {key})
+             SELECT {key}, count(*) OVER () FROM gone ORDER BY ROW({key}) DESC LIMIT 1"
+        );
+        // With old statistics, each step would sort all that has expired.
+        db.batch("SET LOCAL enable_sort = off")?;
+        self.last = db.query_opt(&delete, params![self.mark])?.unwrap_or_default();
+        db.batch("SET LOCAL enable_sort TO DEFAULT")?;
+        Ok(self.last.pop().map_or(Ok(0), i64::from_value)? as u64)
+    }
+
+    /// Deletes the oldest `most` on SQLite.
+    fn delete_by_range(&self, db: &mut Connection, most: i64) -> Result<u64> {
+        let (table, key, rows) = (self.table, self.key, self.rows());
+        let find_last = format!("SELECT {key} {rows} ORDER BY {key} LIMIT 1 OFFSET {}", most - 1);
+        let Some(last) = db.query_opt::<Vec<Value>>(&find_last, params![self.mark])? else {
+            return db.execute(&format!("DELETE {rows}"), params![self.mark]);
+        };
+        db.execute(&format!("DELETE FROM {table} WHERE ({key}) <= ({})", Engine::Sqlite.literals(&last)), &[])
+    }
+
+    fn rows(&self) -> String {
+        let lsn = self.key.split(',').next().unwrap_or(self.key);
+        format!("FROM {} WHERE {lsn} < $1", self.table)
     }
 }
