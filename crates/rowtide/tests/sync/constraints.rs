@@ -5,6 +5,7 @@ use crate::rig::{Rig, TABLE, on};
 on!(every_feed: unique_values_may_move_between_rows, parents_and_children_arrive_together);
 on!([postgres_cdc sqlite_tracking]: others_rows_go_only_on_request, others_rows_outlast_a_gap);
 on!([postgres_cdc sqlite_cdc]: an_existing_table_is_checked, a_dropped_table_is_made_again);
+on!([postgres_cdc]: the_constraints_of_partitions_hold_too);
 
 fn unique_values_may_move_between_rows(rig: &Rig) {
     let table = "CREATE TABLE t (id integer PRIMARY KEY, v text UNIQUE)";
@@ -41,6 +42,23 @@ fn parents_and_children_arrive_together(rig: &Rig) {
     rig.source.sql("DELETE FROM child WHERE parent = 4; DELETE FROM parent WHERE id = 4");
     rig.sync(&["--reload"]);
     rig.assert_equal("parent");
+    rig.assert_equal("child");
+}
+
+fn the_constraints_of_partitions_hold_too(rig: &Rig) {
+    let tables = "CREATE TABLE parent (id integer PRIMARY KEY);
+                  CREATE TABLE child (id integer PRIMARY KEY, parent integer, v text) PARTITION BY RANGE (id);
+                  CREATE TABLE part PARTITION OF child (FOREIGN KEY (parent) REFERENCES parent, UNIQUE (v)) DEFAULT;";
+    rig.source.sql(&format!(
+        "{tables} INSERT INTO parent VALUES (1); INSERT INTO child VALUES (1, 1, 'a'), (2, 1, 'b')"
+    ));
+    rig.target.sql(tables);
+    rig.sync(&["child", "parent"]);
+    rig.source.sql(
+        "INSERT INTO parent VALUES (2); UPDATE child SET v = 'x', parent = 2 WHERE id = 1;
+         UPDATE child SET v = 'a' WHERE id = 2; UPDATE child SET v = 'b' WHERE id = 1",
+    );
+    rig.sync(&[]);
     rig.assert_equal("child");
 }
 

@@ -110,11 +110,18 @@ impl Table {
         self.has_other_unique_index = !found.unique_indexes.iter().all(is_on_key);
         self.extra_columns = extra;
         if self.engine == Engine::Postgres {
-            (self.has_foreign_keys, self.has_delete_actions) = db.query_one(
-                "SELECT count(*) > 0, count(*) FILTER (WHERE confrelid = $1 AND confdeltype <> 'a') > 0
-                 FROM pg_constraint WHERE contype = 'f' AND $1 IN (conrelid, confrelid)",
+            // A partition may have constraints of its own. Both ends of a foreign key have triggers.
+            let has_partition_index: bool;
+            (self.has_foreign_keys, self.has_delete_actions, has_partition_index) = db.query_one(
+                "WITH tree AS (SELECT $1::oid || ARRAY(SELECT relid::oid FROM pg_partition_tree($1::oid)) AS members),
+                 keys AS (SELECT confrelid = tgrelid AND confdeltype <> 'a' AS acts FROM tree, pg_trigger
+                          JOIN pg_constraint c ON c.oid = tgconstraint WHERE tgrelid = ANY (members) AND contype = 'f')
+                 SELECT EXISTS (SELECT FROM keys), EXISTS (SELECT FROM keys WHERE acts), EXISTS (
+                     SELECT FROM tree, pg_index JOIN pg_class c ON c.oid = indexrelid
+                     WHERE indrelid = ANY (members) AND indrelid <> $1 AND indisunique AND NOT relispartition)",
                 params![found.id],
             )?;
+            self.has_other_unique_index |= has_partition_index;
         }
         Ok(())
     }
