@@ -26,8 +26,8 @@ pub use status::{
     CaptureState, InstanceStatus, Status, check_database, faults, peak_transactions_a_minute, status,
 };
 pub use storage::change_table::OWN_COLUMNS;
-pub use storage::gaps::{Gap, gaps};
-pub use storage::history::{DdlEvent, ddl_history, name_ddl};
+pub use storage::gaps::{Gap, gaps, gaps_of};
+pub use storage::history::{DdlEvent, ddl_history, name_ddl, rewrites_after};
 pub use storage::instance::{
     CapturedColumn, Instance, OnTruncate, find_instances, instance, instance_named, instances,
 };

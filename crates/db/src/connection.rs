@@ -1,10 +1,12 @@
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rowtide_model::Value;
 
+use crate::catalog::PostgresType;
 use crate::{Engine, Error, FromRow, Location, Result, postgres, sqlite};
 
 /// A statement's text. Parameters are `$1`, `$2`, … on both engines.
@@ -46,6 +48,8 @@ impl<'a> Sql<'a> {
 pub struct Connection {
     session: Session,
     in_transaction: bool,
+    /// By OID and modifier. No DDL changes them.
+    pub(crate) built_in_types: HashMap<(u32, i32), PostgresType>,
 }
 
 enum Session {
@@ -55,17 +59,21 @@ enum Session {
 
 impl From<postgres::Session> for Connection {
     fn from(session: postgres::Session) -> Connection {
-        Connection { session: Session::Postgres(Box::new(session)), in_transaction: false }
+        Connection::new(Session::Postgres(Box::new(session)))
     }
 }
 
 impl From<sqlite::Session> for Connection {
     fn from(session: sqlite::Session) -> Connection {
-        Connection { session: Session::Sqlite(Box::new(session)), in_transaction: false }
+        Connection::new(Session::Sqlite(Box::new(session)))
     }
 }
 
 impl Connection {
+    fn new(session: Session) -> Connection {
+        Connection { session, in_transaction: false, built_in_types: HashMap::new() }
+    }
+
     pub fn engine(&self) -> Engine {
         match self.session {
             Session::Postgres(_) => Engine::Postgres,

@@ -1,5 +1,7 @@
 //! The syncs of a source database: their definitions, and what each last reported.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use rowtide_db::state::{Format, Readers, consumers, require_administrator, share_table};
 use rowtide_db::{Connection, Error, Result, params};
@@ -135,9 +137,12 @@ pub(crate) fn report(db: &mut Connection, name: &str, progress: &Progress) -> Re
             return Ok(());
         }
         consumers::forget(db, name)?;
-        let mut positions =
-            progress.tables.iter().filter_map(|table| Some((table.source_id, table.position?)));
-        positions.try_for_each(|(source, position)| consumers::record(db, name, source, position))
+        let mut sources = BTreeMap::<_, Vec<_>>::new();
+        for table in &progress.tables {
+            let Some(position) = table.position else { continue };
+            sources.entry(position).or_default().push(table.source_id);
+        }
+        sources.iter().try_for_each(|(position, ids)| consumers::record(db, name, ids, *position))
     })
 }
 

@@ -4,12 +4,14 @@
 //! sees all the entries or is told that its version is too old.
 
 use jiff::{SignedDuration, Timestamp};
-use rowtide_db::state::{consumers, require_administrator};
+use rowtide_db::state::consumers::{self, Consumer};
+use rowtide_db::state::require_administrator;
 use rowtide_db::{Connection, Result, Stop, params};
 use rowtide_model::TableName;
 
+use crate::configure::refresh_all;
 use crate::store::is_copy;
-use crate::{Settings, TrackedTable, by_engine, reader, refresh, settings, tables};
+use crate::{Settings, TrackedTable, by_engine, reader, settings};
 
 /// Entries are deleted this many to a transaction.
 pub(crate) const BATCH_ROWS: i64 = 5_000;
@@ -30,10 +32,13 @@ pub fn cleanup(db: &mut Connection, stop: &Stop) -> Result<Vec<Cleaned>> {
     if is_copy(db)? {
         return Ok(Vec::new());
     }
-    refresh(db)?;
+    let mut tables = refresh_all(db)?;
+    tables.sort_by(|a, b| a.name.cmp(&b.name));
     // Only settled versions are ever removed.
     reader::settle(db)?;
-    let cleaned = tables(db)?.iter().map(|table| clean(db, table, &settings, stop)).collect::<Result<_>>()?;
+    let consumers = consumers::list(db)?;
+    let cleaned =
+        tables.iter().map(|table| clean(db, table, &settings, &consumers, stop)).collect::<Result<_>>()?;
     by_engine!(forget(db, stop))?;
     Ok(cleaned)
 }
@@ -46,14 +51,21 @@ pub fn time_left(db: &mut Connection, version: i64) -> Result<Option<SignedDurat
     Ok(first.map(|first| settings.lifetimes().1 - now.duration_since(first)))
 }
 
-fn clean(db: &mut Connection, table: &TrackedTable, settings: &Settings, stop: &Stop) -> Result<Cleaned> {
+fn clean(
+    db: &mut Connection,
+    table: &TrackedTable,
+    settings: &Settings,
+    consumers: &[Consumer],
+    stop: &Stop,
+) -> Result<Cleaned> {
     let (now, (least, most)) = (db.now()?, settings.lifetimes());
     let ago = |age| now.checked_sub(age).unwrap_or(Timestamp::UNIX_EPOCH).max(Timestamp::UNIX_EPOCH);
     let expired = by_engine!(newest_before(db, table.id, ago(least)))?;
     let overdue = by_engine!(newest_before(db, table.id, ago(most)))?;
     let minimum = minimum(db, table)?;
     // One that is too old already must reload, whatever is kept.
-    let slowest = (consumers::list(db)?.into_iter())
+    let slowest = consumers
+        .iter()
         .filter(|consumer| consumer.source_id == table.id && consumer.version >= Some(minimum))
         .min_by_key(|consumer| consumer.version)
         .filter(|consumer| consumer.version.max(overdue) < expired);
@@ -69,7 +81,7 @@ fn clean(db: &mut Connection, table: &TrackedTable, settings: &Settings, stop: &
     Ok(Cleaned {
         table: table.name.clone(),
         removed: by_engine!(purge(db, table.id, horizon.unwrap_or(minimum).max(minimum), stop))?,
-        waits_for: slowest.map(|consumer| consumer.name),
+        waits_for: slowest.map(|consumer| consumer.name.clone()),
     })
 }
 

@@ -1,8 +1,11 @@
 //! Starting and ending the tracking of a table, and following its DDL.
 
+use std::slice;
+
 use rowtide_db::catalog::{Table, TableKind};
 use rowtide_db::state::may_administer;
 use rowtide_db::{Connection, Engine, Error, Result, params};
+use rowtide_model::TableName;
 
 use crate::store::{FORMAT, exclusively, is_copy, void_copy};
 use crate::table::{self, Condition, Row};
@@ -11,27 +14,37 @@ use crate::{Settings, TrackedTable, by_engine, find, patterns, settings, turn_on
 /// Tracks a table, and turns tracking on if it is off. For one that is tracked already, this mends
 /// what DDL has broken. `None` leaves column tracking as it is, which at first is off.
 pub fn track(db: &mut Connection, source: &Table, tracks_columns: Option<bool>) -> Result<TrackedTable> {
-    check_trackable(source)?;
+    Ok(track_each(db, slice::from_ref(source), tracks_columns)?.remove(0))
+}
+
+/// The same for several tables, all or none.
+pub(crate) fn track_each(
+    db: &mut Connection,
+    sources: &[Table],
+    tracks_columns: Option<bool>,
+) -> Result<Vec<TrackedTable>> {
+    sources.iter().try_for_each(check_trackable)?;
     db.transaction(|db| {
         if settings(db)?.is_none() {
             turn_on(db, &Settings::default())?;
         }
         exclusively(db, |db| {
-            if is_copy(db)? {
+            if !sources.is_empty() && is_copy(db)? {
                 return Err(void_copy());
             }
-            match find(db, &source.name)? {
-                Some(mut table) => {
+            let mut new = Vec::new();
+            for source in sources {
+                if let Some(mut table) = find(db, &source.name)? {
                     table.tracks_columns = tracks_columns.unwrap_or(table.tracks_columns);
                     mend(db, &table)?;
-                }
-                None => {
+                } else {
                     let id = new_id(db, source)?;
-                    attach(db, &TrackedTable::new(id, source.clone(), tracks_columns.unwrap_or(false)))?;
+                    new.push(TrackedTable::new(id, source.clone(), tracks_columns.unwrap_or(false)));
                 }
             }
-            find(db, &source.name)?
-                .ok_or_else(|| Error::failed(format!("{} has just been renamed", source.name)))
+            attach(db, &new)?;
+            let renamed = |source: &Table| Error::failed(format!("{} has just been renamed", source.name));
+            sources.iter().map(|source| find(db, &source.name)?.ok_or_else(|| renamed(source))).collect()
         })
     })
 }
@@ -48,19 +61,38 @@ pub fn untrack(db: &mut Connection, table: &TrackedTable) -> Result<()> {
 /// missed, forgets dropped tables, and takes in new ones that match a pattern. A role that may not
 /// do so does nothing, and a table that is locked or cannot be mended is left for the next time.
 pub fn refresh(db: &mut Connection) -> Result<()> {
-    if !FORMAT.open(db)? || !may_administer(db)? || is_copy(db)? {
-        return Ok(());
-    }
-    for row in table::rows(db)? {
-        let is_sound = match table::resolve(db, &row)? {
-            Some(table) => matches!(by_engine!(inspect(db, &table))?, Condition::Sound),
-            None => false,
-        };
-        if !is_sound {
-            try_aside(db, |db| follow(db, &row))?;
+    refresh_all(db).map(drop)
+}
+
+/// The same, which returns the tables that it has found tracked.
+pub(crate) fn refresh_all(db: &mut Connection) -> Result<Vec<TrackedTable>> {
+    let mut tables = Vec::new();
+    if FORMAT.open(db)? && may_administer(db)? && !is_copy(db)? {
+        for row in table::rows(db)? {
+            tables.extend(refresh_row(db, &row)?);
         }
+        patterns::take_in_new_tables(db, &tables)?;
     }
-    patterns::take_in_new_tables(db)
+    Ok(tables)
+}
+
+/// [`find`] after a [`refresh`], which it skips if the table is tracked and sound.
+pub fn find_refreshed(db: &mut Connection, name: &TableName) -> Result<Option<TrackedTable>> {
+    match find(db, name)? {
+        Some(table) if is_sound(db, &table)? => Ok(Some(table)),
+        _ => refresh(db).and_then(|()| find(db, name)),
+    }
+}
+
+fn is_sound(db: &mut Connection, table: &TrackedTable) -> Result<bool> {
+    Ok(matches!(by_engine!(inspect(db, table))?, Condition::Sound))
+}
+
+fn refresh_row(db: &mut Connection, row: &Row) -> Result<Option<TrackedTable>> {
+    match table::resolve(db, row)? {
+        Some(table) if is_sound(db, &table)? => Ok(Some(table)),
+        _ => try_aside(db, |db| follow(db, row.id)).and_then(|()| table::with_id(db, row.id)),
+    }
 }
 
 /// Follows DDL that the open transaction has run on a table since a [`refresh`], with no row changed.
@@ -80,7 +112,7 @@ pub fn follow_own_ddl(db: &mut Connection, before: &TrackedTable) -> Result<()> 
 pub fn start_afresh(db: &mut Connection, table: &TrackedTable, cause: &str) -> Result<()> {
     exclusively(db, |db| {
         by_engine!(break_history(db, table.id, cause))?;
-        attach(db, table)
+        attach(db, slice::from_ref(table))
     })
 }
 
@@ -92,9 +124,9 @@ pub(crate) fn try_aside(db: &mut Connection, work: impl FnOnce(&mut Connection) 
     })
 }
 
-fn follow(db: &mut Connection, seen: &Row) -> Result<()> {
+fn follow(db: &mut Connection, id: i32) -> Result<()> {
     // Another process may have been quicker.
-    let Some(row) = table::rows(db)?.into_iter().find(|row| row.id == seen.id) else { return Ok(()) };
+    let Some(row) = table::row(db, id)? else { return Ok(()) };
     match table::resolve(db, &row)? {
         Some(table) => {
             mend(db, &table).map_err(|error| error.context(format!("cannot go on tracking {}", table.name)))
@@ -113,7 +145,7 @@ fn mend(db: &mut Connection, table: &TrackedTable) -> Result<()> {
         Condition::Broken(cause) => {
             check_trackable(&table.source)?;
             by_engine!(break_history(db, table.id, &cause))?;
-            attach(db, table)?;
+            attach(db, slice::from_ref(table))?;
             tracing::warn!(
                 "The history of {} starts afresh, as {cause}. Its consumers must reload.",
                 table.name
@@ -124,18 +156,27 @@ fn mend(db: &mut Connection, table: &TrackedTable) -> Result<()> {
 }
 
 /// Puts the triggers in place, with a history that starts now.
-pub(crate) fn attach(db: &mut Connection, table: &TrackedTable) -> Result<()> {
-    db.execute(
-        "INSERT INTO rowtide.tracked_tables (id, schema_name, table_name, tracks_columns, is_retired)
-         VALUES ($1, '', '', false, false) ON CONFLICT (id) DO UPDATE SET is_retired = false",
-        params![table.id],
-    )?;
-    let version = by_engine!(attach(db, table))?;
-    db.execute(
-        "UPDATE rowtide.tracked_tables SET begin_version = $2, min_valid_version = $2, cleanup_version = NULL WHERE id = $1",
-        params![table.id, version],
-    )?;
-    save_layout(db, table)
+pub(crate) fn attach(db: &mut Connection, tables: &[TrackedTable]) -> Result<()> {
+    if tables.is_empty() {
+        return Ok(());
+    }
+    for table in tables {
+        db.execute(
+            "INSERT INTO rowtide.tracked_tables (id, schema_name, table_name, tracks_columns, is_retired)
+             VALUES ($1, '', '', false, false) ON CONFLICT (id) DO UPDATE SET is_retired = false",
+            params![table.id],
+        )?;
+    }
+    let version = by_engine!(attach(db, tables))?;
+    for table in tables {
+        db.execute(
+            "UPDATE rowtide.tracked_tables SET begin_version = $2, min_valid_version = $2, cleanup_version = NULL
+             WHERE id = $1",
+            params![table.id, version],
+        )?;
+        save_layout(db, table)?;
+    }
+    Ok(())
 }
 
 /// The break takes a version, so that a consumer who was up to date is not so after the table is

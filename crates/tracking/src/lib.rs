@@ -33,7 +33,7 @@ mod table;
 mod versions;
 
 pub use cleanup::{Cleaned, cleanup, time_left};
-pub use configure::{follow_own_ddl, refresh, start_afresh, track, untrack};
+pub use configure::{find_refreshed, follow_own_ddl, refresh, start_afresh, track, untrack};
 pub use patterns::{Tracked, track_all, untrack_all};
 pub use read::{TrackedChange, changes, is_column_in_mask};
 pub use reader::Reader;
@@ -41,7 +41,9 @@ pub use settings::{Retention, RetentionUnit, Settings, settings, turn_off, turn_
 pub use status::{Overview, TableOverview, TableStatus, overview, status};
 pub use store::{adopt, notice_restore, uninstall};
 pub use table::{TrackedTable, find, tables};
-pub use versions::{check, current_version, merge_versions, min_valid_version, set_context};
+pub use versions::{
+    check, current_version, may_have_changed, merge_versions, min_valid_version, set_context,
+};
 
 /// Calls the function of this name in the module of the connection's engine.
 macro_rules! by_engine {

@@ -1,13 +1,15 @@
 //! Tables as people name them. A pattern is kept, and takes in tables that are made later.
 
+use std::collections::HashSet;
+
 use rowtide_db::catalog::{self, Pattern, Selection, Table, TableKind};
 use rowtide_db::{Connection, Error, Result, params};
 use rowtide_model::TableName;
 use serde::{Deserialize, Serialize};
 
-use crate::configure::{check_trackable, try_aside};
+use crate::configure::{check_trackable, track_each, try_aside};
 use crate::store::{FORMAT, exclusively};
-use crate::{Settings, TrackedTable, settings, tables, track, turn_on, untrack};
+use crate::{Settings, TrackedTable, find, settings, tables, track, turn_on, untrack};
 
 #[derive(Serialize, Deserialize)]
 struct Rule {
@@ -57,8 +59,7 @@ pub fn track_all(
         }
         sources.sort_by(|a, b| a.name.cmp(&b.name));
         sources.dedup_by(|a, b| a.name == b.name);
-        outcome.tables =
-            sources.iter().map(|source| track(db, source, tracks_columns)).collect::<Result<_>>()?;
+        outcome.tables = track_each(db, &sources, tracks_columns)?;
         Ok(outcome)
     })
 }
@@ -66,24 +67,27 @@ pub fn track_all(
 /// Ends the tracking of tables by name or pattern, forgets those patterns, and returns the tables
 /// that were tracked.
 pub fn untrack_all(db: &mut Connection, texts: &[String]) -> Result<Vec<TableName>> {
-    db.transaction(|db| {
-        let mut ended = Vec::new();
-        for text in texts {
-            let pattern = Pattern::parse(db, text)?;
-            let named = if pattern.has_wildcards() { None } else { Some(catalog::find(db, text)?.name) };
-            if FORMAT.open(db)? {
-                let forget = "DELETE FROM rowtide.tracking_patterns WHERE pattern = $1";
-                exclusively(db, |db| db.execute(forget, params![json(&pattern)]))?;
-            }
-            for table in tables(db)? {
-                if named.as_ref().map_or_else(|| pattern.matches(&table.name), |name| *name == table.name) {
-                    untrack(db, &table)?;
-                    ended.push(table.name);
-                }
-            }
+    let (mut patterns, mut ended) = (Vec::new(), Vec::new());
+    for text in texts {
+        let pattern = Pattern::parse(db, text)?;
+        if pattern.has_wildcards() {
+            ended.extend(tables(db)?.into_iter().filter(|table| pattern.matches(&table.name)));
+            patterns.push(pattern);
+        } else {
+            let name = catalog::find(db, text)?.name;
+            ended.extend(find(db, &name)?);
         }
-        Ok(ended)
-    })
+    }
+    if FORMAT.open(db)? {
+        let forget = "DELETE FROM rowtide.tracking_patterns WHERE pattern = $1";
+        for pattern in &patterns {
+            exclusively(db, |db| db.execute(forget, params![json(pattern)]))?;
+        }
+    }
+    ended.sort_by(|a, b| a.name.cmp(&b.name));
+    ended.dedup_by_key(|table| table.id);
+    // One at a time, since each keeps even its readers waiting until the commit.
+    ended.into_iter().map(|table| untrack(db, &table).map(|()| table.name)).collect()
 }
 
 pub(crate) fn leave_out(db: &mut Connection, name: &TableName) -> Result<()> {
@@ -94,15 +98,15 @@ pub(crate) fn leave_out(db: &mut Connection, name: &TableName) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn take_in_new_tables(db: &mut Connection) -> Result<()> {
+pub(crate) fn take_in_new_tables(db: &mut Connection, tracked: &[TrackedTable]) -> Result<()> {
     for rule in load(db)? {
-        let tracked = tables(db)?;
         for source in
-            matching(db, &rule.selection, &tracked)?.iter().filter(|source| check_trackable(source).is_ok())
+            matching(db, &rule.selection, tracked)?.iter().filter(|source| check_trackable(source).is_ok())
         {
             try_aside(db, |db| {
-                // It may have been untracked since the rule was read.
-                if load(db)?.iter().any(|rule| rule.selection.takes(&source.name, source.kind)) {
+                // It may have been untracked since the rule was read, or taken in by another rule.
+                let is_wanted = load(db)?.iter().any(|rule| rule.selection.takes(&source.name, source.kind));
+                if is_wanted && find(db, &source.name)?.is_none() {
                     track(db, source, rule.tracks_columns)
                         .map_err(|error| error.context(format!("cannot track {}", source.name)))?;
                     tracing::info!("{} matches {}, and is now tracked.", source.name, rule.selection.text);
@@ -115,9 +119,10 @@ pub(crate) fn take_in_new_tables(db: &mut Connection) -> Result<()> {
 }
 
 fn matching(db: &mut Connection, selection: &Selection, except: &[TrackedTable]) -> Result<Vec<Table>> {
+    let except: HashSet<_> = except.iter().map(|table| &table.name).collect();
     let mut matched = Vec::new();
     for (name, kind) in catalog::list(db)? {
-        if selection.takes(&name, kind) && except.iter().all(|table| table.name != name) {
+        if selection.takes(&name, kind) && !except.contains(&name) {
             matched.extend(catalog::describe(db, &name)?);
         }
     }

@@ -74,11 +74,15 @@ pub fn overview(db: &mut Connection) -> Result<Option<Overview>> {
 }
 
 pub fn status(db: &mut Connection) -> Result<Vec<TableStatus>> {
-    db.snapshot(|db| tables(db)?.into_iter().map(|table| table_status(db, table)).collect())
+    db.snapshot(|db| {
+        let tables = tables(db)?;
+        let is_copy = !tables.is_empty() && is_copy(db)?;
+        tables.into_iter().map(|table| table_status(db, table, is_copy)).collect()
+    })
 }
 
-fn table_status(db: &mut Connection, table: TrackedTable) -> Result<TableStatus> {
-    let problem = if is_copy(db)? {
+fn table_status(db: &mut Connection, table: TrackedTable, is_copy: bool) -> Result<TableStatus> {
+    let problem = if is_copy {
         Some("this database is a copy that has not been adopted".into())
     } else if let Condition::Broken(cause) = by_engine!(inspect(db, &table))? {
         Some(cause)

@@ -52,13 +52,14 @@ pub fn adopt(db: &mut Connection) -> Result<()> {
         by_engine!(start_over(db, version))?;
         db.batch("DELETE FROM rowtide.tracked_tables WHERE is_retired")?;
         binding::rebind(db)?;
+        let mut tables = Vec::new();
         for row in table::rows(db)? {
             match table::resolve(db, &row)? {
-                Some(table) if !table.key.is_empty() => configure::attach(db, &table)?,
+                Some(table) if !table.key.is_empty() => tables.push(table),
                 _ => configure::retire(db, row.id)?,
             }
         }
-        Ok(())
+        configure::attach(db, &tables)
     })
 }
 

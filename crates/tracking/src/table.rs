@@ -1,7 +1,7 @@
 //! Tracked tables, as the catalog has them now.
 
 use rowtide_db::catalog::{self, Column, Table};
-use rowtide_db::{Connection, Result, record};
+use rowtide_db::{Connection, Result, params, record};
 use rowtide_model::TableName;
 
 use crate::by_engine;
@@ -79,19 +79,34 @@ pub fn find(db: &mut Connection, name: &TableName) -> Result<Option<TrackedTable
     if !FORMAT.open(db)? {
         return Ok(None);
     }
-    let engine = db.engine();
-    let is_it = |other: &TableName| {
-        engine.same_name(&other.schema, &name.schema) && engine.same_name(&other.table, &name.table)
-    };
-    // Unless it has just been renamed, its row has its name.
-    let mut rows = rows(db)?;
-    rows.sort_by_key(|row| !is_it(&TableName::new(&row.schema, &row.table)));
-    for row in rows {
-        if present_name(db, &row)?.is_some_and(|present| is_it(&present)) {
-            return resolve(db, &row);
+    if let Some(id) = by_engine!(id_on(db, name))? {
+        return with_id(db, id);
+    }
+    // It may have lost its triggers, or replaced the table that had them.
+    let namesakes = db.engine().pick(
+        "SELECT id FROM rowtide.tracked_tables WHERE schema_name = $1 AND table_name = $2 AND NOT is_retired",
+        "SELECT id FROM rowtide.tracked_tables
+         WHERE schema_name = lower($1) AND table_name = $2 COLLATE NOCASE AND NOT is_retired",
+    );
+    for id in db.query(namesakes, params![&name.schema, &name.table])? {
+        if by_engine!(locate(db, id))?.is_none() {
+            return with_id(db, id);
         }
     }
     Ok(None)
+}
+
+/// `None` if it has been dropped, or is no longer tracked.
+pub(crate) fn with_id(db: &mut Connection, id: i32) -> Result<Option<TrackedTable>> {
+    row(db, id)?.map_or(Ok(None), |row| resolve(db, &row))
+}
+
+pub(crate) fn row(db: &mut Connection, id: i32) -> Result<Option<Row>> {
+    db.query_opt(
+        "SELECT id, schema_name, table_name, tracks_columns, layout FROM rowtide.tracked_tables
+         WHERE id = $1 AND NOT is_retired",
+        params![id],
+    )
 }
 
 pub(crate) fn rows(db: &mut Connection) -> Result<Vec<Row>> {
@@ -113,14 +128,10 @@ pub(crate) fn resolve(db: &mut Connection, row: &Row) -> Result<Option<TrackedTa
 
 /// The table that has the triggers, or else the one that has taken its name and is not tracked itself.
 fn present_name(db: &mut Connection, row: &Row) -> Result<Option<TableName>> {
-    if let Some(name) = by_engine!(locate(db, row.id))? {
+    let name = TableName::new(&row.schema, &row.table);
+    let holder = by_engine!(id_on(db, &name))?;
+    if holder == Some(row.id) {
         return Ok(Some(name));
     }
-    let name = TableName::new(&row.schema, &row.table);
-    for other in rows(db)? {
-        if by_engine!(locate(db, other.id))?.as_ref() == Some(&name) {
-            return Ok(None);
-        }
-    }
-    Ok(Some(name))
+    Ok(by_engine!(locate(db, row.id))?.or(holder.is_none().then_some(name)))
 }

@@ -3,7 +3,7 @@
 use rowtide_db::{Connection, Engine, Error, Result, params};
 
 use crate::store::FORMAT;
-use crate::{TrackedTable, sql, sqlite};
+use crate::{TrackedTable, by_engine, sql, sqlite};
 
 const MOST_CONTEXT_BYTES: usize = 128;
 
@@ -37,6 +37,13 @@ pub fn check(db: &mut Connection, table: &TrackedTable, since: impl Into<Option<
         }
         Engine::Sqlite => sqlite::check(db, table, since.into()),
     }
+}
+
+/// For each table and a version that has passed [`check`]: false only if it has no changes after that.
+/// This costs far less than reading them. On SQLite, check again after any DDL.
+pub fn may_have_changed(db: &mut Connection, tables: &[(&TrackedTable, i64)]) -> Result<Vec<bool>> {
+    let tables: Vec<_> = tables.iter().map(|(table, since)| (table.id, *since)).collect();
+    by_engine!(have_news(db, &tables))
 }
 
 /// Labels the changes that the open transaction makes from here on. Reset it before committing: on

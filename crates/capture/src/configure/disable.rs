@@ -6,7 +6,7 @@ use rowtide_db::{Connection, Result, params};
 
 use super::{exclusively, patterns};
 use crate::storage::{self, FORMAT, change_table, instance, state};
-use crate::{Instance, find_instances, instances, read, source};
+use crate::{Instance, instances, read, source};
 
 /// Stops capturing tables, patterns or instances, and drops their history. A pattern that was
 /// enabled is forgotten; a table that one takes in is left out of it from now on.
@@ -19,11 +19,8 @@ pub fn disable(db: &mut Connection, tables: &[impl AsRef<str>]) -> Result<Vec<In
         for text in tables.iter().map(AsRef::as_ref) {
             let pattern = Pattern::parse(db, text)?;
             let is_kept = rules.iter().any(|rule| rule.tables.pattern == pattern);
-            chosen.extend(if is_kept {
-                instance::select(db, &all, text)?
-            } else {
-                find_instances(db, text)?
-            });
+            let select = if is_kept { instance::select } else { instance::select_some };
+            chosen.extend(select(db, &all, text)?);
             forgotten.push(pattern);
         }
         chosen.sort_by_key(|instance| instance.id);

@@ -41,7 +41,9 @@ fn retired_prefix(instance: &Instance, kind: &str) -> String {
 /// The signatures of the functions that only users' views still call.
 fn retired(db: &mut Connection, instance: &Instance, kind: &str) -> Result<Vec<String>> {
     db.query(
-        "SELECT oid::regprocedure::text FROM pg_proc WHERE pronamespace = 'cdc'::regnamespace AND proname ^@ $1",
+        // An OID follows the prefix, and the colon follows the digits.
+        "SELECT oid::regprocedure::text FROM pg_proc
+         WHERE proname > $1::name AND proname < ($1 || ':')::name AND pronamespace = 'cdc'::regnamespace",
         params![retired_prefix(instance, kind)],
     )
 }

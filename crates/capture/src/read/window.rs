@@ -9,7 +9,7 @@ use rowtide_model::Lsn;
 
 use super::{Selection, TimeRelation, map_time_to_lsn, max_lsn, may_read};
 use crate::storage::{instance, require_installed};
-use crate::{Gap, Instance, SCANNED, find_instances, gaps, instances};
+use crate::{Gap, Instance, SCANNED, gaps, instances};
 
 /// One end of a [`Window`], inclusive.
 #[derive(Clone, Copy, Debug)]
@@ -127,8 +127,7 @@ fn choose(db: &mut Connection, texts: &[String]) -> Result<Vec<(Instance, bool)>
     }
     for text in texts {
         let is_named = !Pattern::parse(db, text)?.has_wildcards();
-        let found = Some(instance::select(db, &all, text)?).filter(|found| !found.is_empty());
-        let found = found.map_or_else(|| find_instances(db, text), Ok)?;
+        let found = instance::select_some(db, &all, text)?;
         chosen.extend(oldest_of_each_table(found).map(|instance| (instance, is_named)));
     }
     chosen.sort_by_key(|(instance, is_named)| (instance.id, !is_named));

@@ -25,6 +25,11 @@ pub fn gaps(db: &mut Connection) -> Result<Vec<Gap>> {
     db.query("SELECT * FROM rowtide.gaps ORDER BY after_lsn, instance_id", &[])
 }
 
+/// The same of one instance.
+pub fn gaps_of(db: &mut Connection, instance_id: i32) -> Result<Vec<Gap>> {
+    db.query("SELECT * FROM rowtide.gaps WHERE instance_id = $1 ORDER BY after_lsn", params![instance_id])
+}
+
 pub(crate) fn record(
     db: &mut Connection,
     instance: &Instance,

@@ -30,6 +30,15 @@ pub fn ddl_history(db: &mut Connection, from: Lsn, to: Lsn) -> Result<Vec<DdlEve
     )
 }
 
+/// One instance's DDL above an LSN that may have changed its values, oldest first.
+pub fn rewrites_after(db: &mut Connection, instance_id: i32, after: Lsn) -> Result<Vec<DdlEvent>> {
+    db.query(
+        "SELECT instance_id, lsn, happened_at, command, changes_type, changes_values FROM rowtide.ddl
+         WHERE instance_id = $1 AND lsn > $2 AND changes_values ORDER BY lsn, place",
+        params![instance_id, after],
+    )
+}
+
 /// On PostgreSQL, has the history show `command` for the open transaction's DDL from here on: the
 /// statement that the DDL was translated from. An empty one ends that.
 pub fn name_ddl(db: &mut Connection, command: &str) -> Result<()> {

@@ -312,7 +312,11 @@ pub fn instance_named(db: &mut Connection, name: &str) -> Result<Option<Instance
 /// the one of that name. Fails if there are none.
 pub fn find_instances(db: &mut Connection, text: &str) -> Result<Vec<Instance>> {
     let all = instances(db)?;
-    let found = select(db, &all, text)?;
+    select_some(db, &all, text)
+}
+
+pub(crate) fn select_some(db: &mut Connection, all: &[Instance], text: &str) -> Result<Vec<Instance>> {
+    let found = select(db, all, text)?;
     if !found.is_empty() {
         return Ok(found);
     }

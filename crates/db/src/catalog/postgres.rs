@@ -19,8 +19,22 @@ record! {
     }
 }
 
+/// The OIDs below this one are fixed in PostgreSQL's source.
+const FIRST_ASSIGNED_OID: u32 = 10_000;
+
 /// Describes a type. One that has been dropped is known by its text alone.
 pub fn postgres_type(db: &mut Connection, oid: u32, modifier: i32) -> Result<PostgresType> {
+    if let Some(known) = db.built_in_types.get(&(oid, modifier)) {
+        return Ok(known.clone());
+    }
+    let described = look_up_type(db, oid, modifier)?;
+    if oid < FIRST_ASSIGNED_OID {
+        db.built_in_types.insert((oid, modifier), described.clone());
+    }
+    Ok(described)
+}
+
+fn look_up_type(db: &mut Connection, oid: u32, modifier: i32) -> Result<PostgresType> {
     let known = db.query_opt(
         "WITH RECURSIVE domains (oid, modifier) AS (
              SELECT $1::oid, $2::int

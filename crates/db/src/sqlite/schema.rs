@@ -1,6 +1,7 @@
 //! One reading of `sqlite_schema`, for noticing what other programs did to a table.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -40,16 +41,35 @@ impl Schema {
         db.query_one("PRAGMA schema_version", &[])
     }
 
-    pub fn read(db: &mut Connection) -> Result<Schema> {
+    /// `sqlite_schema` has no index, so a connection keeps its reading until the next DDL.
+    pub fn read(db: &mut Connection) -> Result<Arc<Schema>> {
+        let version = Schema::version(db)?;
+        if let Some(kept) = Schema::kept(db, version) {
+            return Ok(kept);
+        }
         let all = "SELECT type, name, tbl_name, sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY rowid";
-        db.query(all, &[]).map(Schema::from_entries)
+        let schema = Arc::new(Schema::from_entries(db.query(all, &[])?));
+        // After a rollback, other DDL gets the same version.
+        if !db.sqlite().is_writing()? && Schema::version(db)? == version {
+            db.sqlite_mut().schema = Some((version, schema.clone()));
+        }
+        Ok(schema)
     }
 
-    /// Only one table's part.
-    pub fn of_table(db: &mut Connection, table: &str) -> Result<Schema> {
+    /// At least this table's part.
+    pub fn of_table(db: &mut Connection, table: &str) -> Result<Arc<Schema>> {
+        let version = Schema::version(db)?;
+        if !db.sqlite().is_writing()? || Schema::kept(db, version).is_some() {
+            return Schema::read(db);
+        }
         let some = "SELECT type, name, tbl_name, sql FROM sqlite_schema
-                    WHERE sql IS NOT NULL AND tbl_name = $1 COLLATE NOCASE ORDER BY rowid";
-        db.query(some, crate::params![table]).map(Schema::from_entries)
+                    WHERE tbl_name = $1 COLLATE NOCASE AND sql IS NOT NULL ORDER BY rowid";
+        Ok(Schema::from_entries(db.query(some, crate::params![table])?).into())
+    }
+
+    fn kept(db: &Connection, version: i64) -> Option<Arc<Schema>> {
+        let (kept_version, schema) = db.sqlite().schema.as_ref()?;
+        (*kept_version == version).then(|| schema.clone())
     }
 
     fn from_entries(entries: Vec<Entry>) -> Schema {
@@ -62,6 +82,11 @@ impl Schema {
 
     fn entries(&self, table: &str) -> impl Iterator<Item = &Entry> {
         self.0.get(&table.to_ascii_lowercase()).into_iter().flatten()
+    }
+
+    /// The names of the table and of its triggers and indexes.
+    pub fn names(&self, table: &str) -> impl Iterator<Item = &str> {
+        self.entries(table).map(|entry| entry.name.as_str())
     }
 
     /// The table that a trigger or index is on now, whatever it has been renamed to.
@@ -118,5 +143,27 @@ impl TableDefinition {
             Some(trigger) => format!("the new trigger {trigger} fired ahead of rowtide's"),
             None => return None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Error, Location};
+
+    #[test]
+    fn what_is_kept_follows_other_connections_and_rollbacks() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let [mut db, mut other] = [(); 2].map(|()| Location::Sqlite(file.path().into()).connect().unwrap());
+        let has = |db: &mut Connection, table| Schema::read(db).unwrap().names(table).count() == 1;
+        assert!(!has(&mut db, "a"));
+        let undone = db.transaction(|db| {
+            db.batch("CREATE TABLE a (x)")?;
+            assert!(has(db, "a"));
+            Err::<(), _>(Error::failed("undone"))
+        });
+        assert_eq!(undone.unwrap_err().cause(), "undone");
+        other.batch("CREATE TABLE b (x)").unwrap();
+        assert_eq!((has(&mut db, "a"), has(&mut db, "b")), (false, true));
     }
 }

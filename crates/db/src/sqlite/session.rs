@@ -1,5 +1,6 @@
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::fmt::temporal::DateTimePrinter;
@@ -7,8 +8,9 @@ use jiff::tz::Offset;
 use rowtide_model::Value;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ToSql, ValueRef};
-use rusqlite::{CachedStatement, OpenFlags};
+use rusqlite::{CachedStatement, OpenFlags, TransactionState};
 
+use super::Schema;
 use crate::{Engine, Error, Result, Sql};
 
 /// How often, and for how long, to try for a lock. SQLite's own handler backs off to 100 ms, and
@@ -24,6 +26,8 @@ pub struct Session {
     path: PathBuf,
     seen_data_version: Option<i64>,
     last_commit_seen: Instant,
+    /// The last committed schema that was read, with its version.
+    pub(super) schema: Option<(i64, Arc<Schema>)>,
 }
 
 impl Session {
@@ -54,7 +58,13 @@ impl Session {
                 other => unusable(&other.cause()),
             },
         )?;
-        Ok(Session { connection, path, seen_data_version: None, last_commit_seen: Instant::now() })
+        Ok(Session {
+            connection,
+            path,
+            seen_data_version: None,
+            last_commit_seen: Instant::now(),
+            schema: None,
+        })
     }
 
     /// The driver's own connection, for work on rows that must not be copied.
@@ -64,6 +74,11 @@ impl Session {
 
     pub fn raw_mut(&mut self) -> &mut rusqlite::Connection {
         &mut self.connection
+    }
+
+    /// Whether it holds the write lock, so that what it sees may yet be rolled back.
+    pub fn is_writing(&self) -> Result<bool> {
+        Ok(self.connection.transaction_state(Some("main"))? == TransactionState::Write)
     }
 
     pub fn path(&self) -> &Path {

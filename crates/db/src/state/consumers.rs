@@ -54,19 +54,19 @@ pub fn list(db: &mut Connection) -> Result<Vec<Consumer>> {
     )
 }
 
-/// Records where a consumer stands in one source.
-pub fn record(db: &mut Connection, name: &str, source_id: i32, position: Position) -> Result<()> {
+/// Records where a consumer stands in these sources.
+pub fn record(db: &mut Connection, name: &str, source_ids: &[i32], position: Position) -> Result<()> {
     let (lsn, version) = match position {
         Position::Lsn(lsn) => (Some(lsn), None),
         Position::Version(version) => (None, Some(version)),
     };
-    let now = db.now()?;
-    db.execute(
-        "INSERT INTO rowtide.consumers VALUES ($1, $2, $3, $4, $5)
+    let upsert = db.engine().pick(
+        "INSERT INTO rowtide.consumers SELECT $1, value::int, $3, $4, $5 FROM json_array_elements_text($2)
          ON CONFLICT (name, source_id) DO UPDATE SET lsn = $3, version = $4, updated_at = $5",
-        params![name, source_id, lsn, version, now],
-    )
-    .map(drop)
+        "INSERT OR REPLACE INTO rowtide.consumers SELECT $1, value, $3, $4, $5 FROM json_each($2)",
+    );
+    let now = db.now()?;
+    db.execute(upsert, params![name, format!("{source_ids:?}"), lsn, version, now]).map(drop)
 }
 
 /// Lets cleanup stop waiting for a consumer.

@@ -208,7 +208,8 @@ fn column_names(instance: &impl Instance, has_seqval: bool) -> impl Iterator<Ite
         .chain(instance.columns().map(|(name, _)| name))
 }
 
-fn shorten(value: &Value) -> String {
+/// A value for people.
+pub fn shorten(value: &Value) -> String {
     let text = value.to_string();
     match text.char_indices().nth(LONGEST_SHOWN) {
         Some((end, _)) => format!("{}…", &text[..end]),

@@ -73,7 +73,8 @@ fn a_consumer_is_waited_for_up_to_the_limit(db: &Database) {
     let lsns = a_month_of_changes(db);
     let mut connection = db.connect();
     let id = rowtide::capture::instances(&mut connection).unwrap()[0].id;
-    let mut stands_at = |lsn| consumers::record(&mut connection, "mirror", id, Position::Lsn(lsn)).unwrap();
+    let mut stands_at =
+        |lsn| consumers::record(&mut connection, "mirror", &[id], Position::Lsn(lsn)).unwrap();
     db.run("job set --retention 1d --consumer-limit 60d");
     stands_at(lsns[0].increment());
     assert!(db.run("cleanup").ends_with("Kept older changes for mirror, which has not read them."));

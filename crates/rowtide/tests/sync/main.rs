@@ -10,6 +10,7 @@ mod first_copy;
 mod folding;
 mod gaps;
 mod management;
+mod many_tables;
 mod modes;
 mod rig;
 mod rules;

@@ -63,8 +63,8 @@ fn it_waits_for_consumers_up_to_the_limit(database: &Database) {
     database.sql("INSERT INTO t (id) VALUES (1); INSERT INTO t (id) VALUES (2)");
     let db = &mut database.connect();
     let id = table(db, "t").id;
-    consumers::record(db, "search", id, Position::Version(1)).unwrap();
-    consumers::record(db, "of another table", id + 1, Position::Version(0)).unwrap();
+    consumers::record(db, "search", &[id], Position::Version(1)).unwrap();
+    consumers::record(db, "of another table", &[id + 1], Position::Version(0)).unwrap();
     age(database, 13);
     assert_eq!((clean(database).waits_for.as_deref(), minimum(database)), (Some("search"), 1));
     assert_eq!(changes(database, 1), "I|2");

@@ -27,7 +27,7 @@ fn every_copy_stays_equal(database: &Database) {
     let names = ["first", "second", "recording", "read-only"];
     let names = &names[..database.engine().pick(4, 2)];
     let db = &mut database.connect();
-    names.iter().for_each(|name| consumers::record(db, name, 1, Position::Version(0)).unwrap());
+    names.iter().for_each(|name| consumers::record(db, name, &[1], Position::Version(0)).unwrap());
     let (done, row_versions) = (&Stop::default(), &Mutex::new(HashMap::new()));
     std::thread::scope(|scope| {
         let writers: Vec<_> = (0..WRITERS).map(|seed| scope.spawn(move || write(database, seed))).collect();
@@ -131,7 +131,7 @@ fn consume(database: &Database, name: &str, done: &Stop, row_versions: &Mutex<Ha
             }),
         }
         .unwrap();
-        consumers::record(db, name, table.id, Position::Version(last)).unwrap();
+        consumers::record(db, name, &[table.id], Position::Version(last)).unwrap();
     }
 }
 

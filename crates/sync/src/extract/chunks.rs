@@ -7,14 +7,13 @@ use rowtide_db::catalog::{self, TableKind};
 use rowtide_db::{Connection, Engine, Error, ErrorKind, Result, Value, quote};
 use serde::{Deserialize, Serialize};
 
-use super::Extraction;
+use super::{Extraction, Portion};
 use crate::feed::{SourceColumn, lock_before_snapshot};
 use crate::rows::{Row, Rows, Spool};
 use crate::upstream::Upstream;
 
-const FIRST_CHUNK_ROWS: usize = 5_000;
-const MOST_CHUNK_ROWS: usize = 100_000;
-const CHUNK_BYTES: usize = 8 << 20;
+/// So many rows are read to size the first chunk, and then read again with it.
+const SAMPLE_ROWS: usize = 16;
 
 /// The last key of a chunk. It is stored in the target, so it is never taken for SQL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,7 +29,7 @@ impl Cursor {
     }
 
     fn literals(&self, engine: Engine) -> Result<String> {
-        Ok(self.values()?.iter().map(|value| engine.literal(value)).collect::<Vec<_>>().join(", "))
+        Ok(engine.literals(&self.values()?))
     }
 }
 
@@ -43,15 +42,8 @@ pub(crate) struct Chunk<'a> {
 }
 
 /// Sizes chunks by the rows that it has seen.
-pub(crate) struct Chunker {
-    rows: usize,
-}
-
-impl Default for Chunker {
-    fn default() -> Chunker {
-        Chunker { rows: FIRST_CHUNK_ROWS }
-    }
-}
+#[derive(Default)]
+pub(crate) struct Chunker(Option<Portion>);
 
 impl Chunker {
     /// The rows above `after`, each following `lead`, and where the next chunk starts if there is one.
@@ -62,9 +54,21 @@ impl Chunker {
         after: Option<&Cursor>,
         lead: &[String],
     ) -> Result<(Rows, Option<Cursor>)> {
-        let (rows, last) = db.copy(&Chunk { extraction, after, lead, rows: self.rows })?;
-        let fitting = self.rows.saturating_mul(CHUNK_BYTES) / rows.bytes().max(1);
-        self.rows = fitting.clamp(1, MOST_CHUNK_ROWS.min(self.rows * 4));
+        let mut read = |rows| db.copy(&Chunk { extraction, after, lead, rows });
+        let portion = match &mut self.0 {
+            Some(portion) => portion,
+            None => {
+                let (sample, last) = read(SAMPLE_ROWS)?;
+                if last.is_none() {
+                    return Ok((sample, None));
+                }
+                let portion = self.0.insert(Portion::CHUNK);
+                portion.suit(SAMPLE_ROWS, sample.bytes());
+                portion
+            }
+        };
+        let (rows, last) = read(portion.rows)?;
+        portion.adapt(rows.bytes(), true);
         Ok((rows, last))
     }
 }

@@ -3,6 +3,7 @@
 //! Copies and changes go through the same outer query, so they cannot disagree.
 
 mod chunks;
+mod portion;
 mod reading;
 pub(crate) mod sql_server;
 
@@ -13,6 +14,7 @@ use rowtide_model::TableName;
 use rowtide_sqlserver::catalog::DEFAULT_SCHEMA;
 
 pub(crate) use self::chunks::{Chunk, Chunker, Cursor, copy};
+pub(crate) use self::portion::Portion;
 use crate::definition::{Definition, FeedKind, KnownColumn, Mask, Mode};
 use crate::feed::Source;
 use crate::json;

@@ -22,6 +22,12 @@ pub(crate) struct Changed {
     has_old_images: bool,
 }
 
+impl Changed {
+    pub fn bytes(&self) -> usize {
+        self.rows.bytes()
+    }
+}
+
 impl Extraction {
     /// The changes above `after`, up to and including `to`.
     pub fn changes<U: Upstream>(

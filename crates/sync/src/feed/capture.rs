@@ -13,8 +13,6 @@ use rowtide_model::{Lsn, TableName};
 use super::{Backlog, Changes, Feed, Outlook, Position, Reading, Source, SourceColumn, Window};
 use crate::target::Sweep;
 
-/// A batch ends with the transaction in which one of its tables reaches this many change rows.
-pub(super) const BATCH_ROWS: usize = 200_000;
 /// SQLite joins at most 500 queries into one.
 const TABLES_IN_ONE_QUERY: usize = 250;
 
@@ -103,8 +101,22 @@ fn source(db: &mut Connection, detail: Detail) -> Result<Source> {
     })
 }
 
-fn gaps(db: &mut Connection, source: &Source) -> Result<Vec<capture::Gap>> {
-    Ok(capture::gaps(db)?.into_iter().filter(|gap| gap.instance_id == source.id).collect())
+/// Fails while a commit is in the log, but no snapshot sees it yet.
+fn require_visible_commits(db: &mut Connection) -> Result<()> {
+    // With no standby to wait for, a commit is hidden only for an instant.
+    let is_hidden = "SELECT EXISTS (
+        SELECT FROM (SELECT tran_id FROM rowtide.transactions ORDER BY start_lsn DESC
+                     LIMIT CASE current_setting('synchronous_standby_names') WHEN '' THEN 10000 END) AS recent
+        WHERE tran_id IN (SELECT decode(lpad(to_hex(transactionid::text::bigint), 8, '0'), 'hex')
+                          FROM pg_locks WHERE locktype = 'transactionid' AND granted) OFFSET 0)";
+    if db.engine() == Engine::Postgres && db.query_one(is_hidden, &[])? {
+        return Err(Error::new(
+            ErrorKind::Busy,
+            "a captured commit is still waiting for a synchronous standby",
+        )
+        .fix("check the standbys in synchronous_standby_names"));
+    }
+    Ok(())
 }
 
 /// Whether the source has ever been at this LSN. A backup that is restored in place has not.
@@ -157,7 +169,7 @@ impl Feed for Capture {
     ) -> Result<Outlook> {
         let Detail { instance, handover } = source.detail();
         let (from, head) = (lsn(from), read::max_lsn(db)?);
-        let mut gaps = gaps(db, source)?;
+        let mut gaps = capture::gaps_of(db, source.id)?;
         gaps.retain(|gap| gap.until_lsn.is_none_or(|until| from < until));
         let reached = gaps.first().filter(|gap| from >= gap.after_lsn.min(head));
         if let Some(open) = gaps.iter().find(|gap| gap.until_lsn.is_none())
@@ -179,8 +191,7 @@ impl Feed for Capture {
                 "the source has no transaction {from}, so it must have been restored"
             )));
         }
-        let mut rewrites = capture::ddl_history(db, lsn(filled).increment(), Lsn::MAX)?;
-        rewrites.retain(|ddl| ddl.instance_id == source.id && ddl.changes_values);
+        let rewrites = capture::rewrites_after(db, source.id, lsn(filled))?;
         if rewrites.first().is_some_and(|ddl| ddl.lsn.min(head) <= from && lsn(filled) < from) {
             // A new type can mean new keys.
             let may_move_keys = rewrites.iter().any(|ddl| ddl.changes_type);
@@ -192,26 +203,15 @@ impl Feed for Capture {
         })
     }
 
-    fn start(&mut self, db: &mut Connection, source: &Source, earliest: bool) -> Result<Position> {
-        let mut bounds = vec![read::min_lsn(db, instance(source))?.decrement()];
-        bounds.extend(gaps(db, source)?.iter().filter_map(|gap| gap.until_lsn));
-        bounds.extend((!earliest).then_some(read::max_lsn(db)?));
-        // A commit that waits for a synchronous standby is in the log, but no snapshot sees it yet.
-        let is_hidden = db.engine() == Engine::Postgres
-            && db.query_one(
-                "SELECT EXISTS (SELECT FROM rowtide.transactions WHERE tran_id IN (
-                     SELECT decode(lpad(to_hex(transactionid::text::bigint), 8, '0'), 'hex')
-                     FROM pg_locks WHERE locktype = 'transactionid' AND granted) OFFSET 0)",
-                &[],
-            )?;
-        if is_hidden {
-            return Err(Error::new(
-                ErrorKind::Busy,
-                "a captured commit is still waiting for a synchronous standby",
-            )
-            .fix("check the standbys in synchronous_standby_names"));
+    fn starts(&mut self, db: &mut Connection, sources: &[(&Source, bool)]) -> Result<Vec<Position>> {
+        let (newest, mut starts) = (read::max_lsn(db)?, Vec::new());
+        for (source, is_earliest) in sources {
+            let mut bounds = vec![read::min_lsn(db, instance(source))?.decrement()];
+            bounds.extend(capture::gaps_of(db, source.id)?.iter().filter_map(|gap| gap.until_lsn));
+            bounds.extend((!is_earliest).then_some(newest));
+            starts.push(Position::Lsn(bounds.into_iter().max().unwrap_or_default()));
         }
-        Ok(Position::Lsn(bounds.into_iter().max().unwrap_or_default()))
+        require_visible_commits(db).map(|()| starts)
     }
 
     fn present(&mut self, db: &mut Connection, stop: &Stop) -> Result<Option<Position>> {
@@ -240,14 +240,20 @@ impl Feed for Capture {
         self.head(db)
     }
 
-    fn window(&self, db: &mut Connection, lanes: &[(&Source, Position)], limit: Position) -> Result<Window> {
+    fn window(
+        &self,
+        db: &mut Connection,
+        lanes: &[(&Source, Position)],
+        limit: Position,
+        rows: usize,
+    ) -> Result<Window> {
         let engine = db.engine();
         let probe = |(source, from): &(&Source, Position)| {
             let (table, from) = (instance(source).change_table(engine), engine.bytes(lsn(*from).as_bytes()));
             let first = format!(
                 r#"SELECT "__$start_lsn" FROM {table} WHERE "__$start_lsn" > {from} ORDER BY 1 LIMIT 1"#
             );
-            format!("SELECT ({first}), ({first} OFFSET {BATCH_ROWS})")
+            format!("SELECT ({first}), ({first} OFFSET {rows})")
         };
         let mut edges = Vec::new();
         for lanes in lanes.chunks(TABLES_IN_ONE_QUERY) {

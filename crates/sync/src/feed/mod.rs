@@ -41,9 +41,9 @@ pub(crate) trait Feed<Db = Connection> {
     /// What lies ahead of a copy that stands at `from`, and had all values as of `filled`.
     fn outlook(&self, db: &mut Db, source: &Source, from: Position, filled: Position) -> Result<Outlook>;
 
-    /// A position from which changes can be read, and all before which later snapshots see: the
-    /// newest, or with `earliest` the oldest.
-    fn start(&mut self, db: &mut Db, source: &Source, earliest: bool) -> Result<Position>;
+    /// For each source, a position from which changes can be read, and all before which later snapshots
+    /// see: the newest, or the oldest where `true` goes with it.
+    fn starts(&mut self, db: &mut Db, sources: &[(&Source, bool)]) -> Result<Vec<Position>>;
 
     /// Makes the feed as current as it may, and returns a position past all that has committed. `None`
     /// if the feed is behind and may not catch up.
@@ -67,9 +67,16 @@ pub(crate) trait Feed<Db = Connection> {
         false
     }
 
-    /// How far one batch should go from these positions, at most to `limit`. A feed that cannot stop
-    /// short goes to the snapshot's newest position.
-    fn window(&self, db: &mut Db, lanes: &[(&Source, Position)], limit: Position) -> Result<Window>;
+    /// How far one batch should go from these positions: to the transaction in which one table reaches
+    /// so many `rows`, and at most to `limit`. A feed that cannot stop short goes to the snapshot's newest
+    /// position.
+    fn window(
+        &self,
+        db: &mut Db,
+        lanes: &[(&Source, Position)],
+        limit: Position,
+        rows: usize,
+    ) -> Result<Window>;
 
     /// A query for one table's changes. It has the columns of an event, and these under their aliases.
     fn changes(&self, db: &mut Db, source: &Source, reading: &Reading) -> Result<Changes>;

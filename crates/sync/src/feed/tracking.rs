@@ -92,10 +92,11 @@ impl Feed for Tracking {
         }
     }
 
-    fn start(&mut self, db: &mut Connection, source: &Source, _: bool) -> Result<Position> {
+    fn starts(&mut self, db: &mut Connection, sources: &[(&Source, bool)]) -> Result<Vec<Position>> {
         tracking::refresh(db)?;
         self.reader.snapshot(db, |db, version| {
-            tracking::check(db, source.detail(), version).map(|()| Position::Version(version))
+            sources.iter().try_for_each(|(source, _)| tracking::check(db, source.detail(), version))?;
+            Ok(vec![Position::Version(version); sources.len()])
         })
     }
 
@@ -123,8 +124,16 @@ impl Feed for Tracking {
         current(self.reader.pin(db)?)
     }
 
-    fn window(&self, _: &mut Connection, lanes: &[(&Source, Position)], limit: Position) -> Result<Window> {
-        Ok(Window { to: limit, has_changes: lanes.iter().map(|(_, from)| *from != limit).collect() })
+    fn window(
+        &self,
+        db: &mut Connection,
+        lanes: &[(&Source, Position)],
+        limit: Position,
+        _: usize,
+    ) -> Result<Window> {
+        let tables: Vec<_> = lanes.iter().map(|(source, from)| (source.detail(), version(*from))).collect();
+        let answers = lanes.iter().zip(tracking::may_have_changed(db, &tables)?);
+        Ok(Window { to: limit, has_changes: answers.map(|((_, from), may)| may && *from != limit).collect() })
     }
 
     fn changes(&self, db: &mut Connection, source: &Source, reading: &Reading) -> Result<Changes> {

@@ -3,17 +3,18 @@
 //! Whatever calls for a load is stored as a debt, in the commit that notes the change. So a crash
 //! cannot lose it.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use rowtide_db::{Error, ErrorKind, Result};
 use rowtide_model::TableName;
 
 use super::courier::Route;
-use super::session::{Planned, Session};
+use super::session::{Planned, Session, tables_at_once};
 use super::state::{Live, Load, Seen, Stage, TableState};
 use crate::definition::{Definition, Mode, OnGap};
 use crate::extract::Extraction;
-use crate::feed::{Outlook, Source};
+use crate::feed::{Outlook, Position, Source};
 use crate::json;
 use crate::registry;
 use crate::rows::Encoding;
@@ -58,26 +59,37 @@ impl<U: Upstream> Session<'_, U> {
         Ok(true)
     }
 
-    fn plan_tables(&mut self, definition: &Definition, sources: Vec<Source>) -> Result<()> {
-        for (key, _) in
-            definition.tables.iter().filter(|(_, known)| sources.iter().all(|it| it.name != known.name))
-        {
+    fn plan_tables(&mut self, definition: &Definition, mut sources: Vec<Source>) -> Result<()> {
+        let fed: HashSet<_> = sources.iter().map(|source| &source.name).collect();
+        for (key, _) in definition.tables.iter().filter(|(_, known)| !fed.contains(&known.name)) {
             self.miss(definition, key, &format!("it has no {} feed, or is gone", definition.feed.name()));
         }
-        for source in sources {
-            let key = source.name.to_string();
-            if definition.tables.contains_key(&key) {
-                self.plan_table(definition, key, source)?;
-            }
+        sources.retain(|source| definition.tables.contains_key(&source.name.to_string()));
+        for group in sources.chunks(tables_at_once(sources.len())) {
+            self.plan_group(definition, group)?;
         }
+        let planned: HashSet<_> = self.tables.iter().map(|table| &table.key).collect();
         // A table that drops out falls behind, so it needs a load if it comes back.
         for (key, state) in &mut self.states {
-            if self.tables.iter().all(|table| table.key != *key) {
+            if !planned.contains(key) {
                 state.stall(self.position);
                 state.load = None;
             }
         }
         Ok(())
+    }
+
+    /// Plans tables that take their new shapes in one commit.
+    fn plan_group(&mut self, definition: &Definition, sources: &[Source]) -> Result<()> {
+        let (first, head) = (self.tables.len(), self.feed.head(&mut self.db)?);
+        let mut steps = Vec::new();
+        for source in sources {
+            steps.extend(self.plan_table(definition, source.clone(), head)?);
+        }
+        if !steps.is_empty() {
+            self.send_with_states(steps)?;
+        }
+        (first..self.tables.len()).try_for_each(|table| self.consult_target(table))
     }
 
     /// A table that is held cannot run up to its horizon and look again, so it is reloaded too.
@@ -119,7 +131,14 @@ impl<U: Upstream> Session<'_, U> {
         }
     }
 
-    fn plan_table(&mut self, definition: &Definition, key: String, source: Source) -> Result<()> {
+    /// Returns the step that its new shape needs, if it has one.
+    fn plan_table(
+        &mut self,
+        definition: &Definition,
+        source: Source,
+        head: Position,
+    ) -> Result<Option<Step>> {
+        let key = source.name.to_string();
         let mut extraction = Extraction::new(&mut self.db, definition, source, self.nature)?;
         self.require_own_name(&extraction.shape)?;
         extraction.prepare(Default::default(), self.job.mask_key.as_ref())?;
@@ -156,24 +175,21 @@ impl<U: Upstream> Session<'_, U> {
             chunker: Default::default(),
             announced: Instant::now(),
         };
-        if let Some(cause) = self.look_ahead(&mut state, &mut planned, definition.on_gap)? {
+        if let Some(cause) = self.look_ahead(&mut state, &mut planned, head, definition.on_gap)? {
             self.miss(definition, &planned.key, &cause);
-            return Ok(());
+            return Ok(None);
         }
         let old_shape = std::mem::replace(&mut state.shape, shape.clone());
-        if old_shape != shape {
-            self.states.insert(planned.key.clone(), state.clone());
-            self.send_with_states(vec![Step { shape: shape.clone(), action: Action::Reshape(old_shape) }])?;
-        }
-        self.consult_target(&mut state, &mut planned)?;
         self.states.insert(planned.key.clone(), state);
         self.tables.push(planned);
-        Ok(())
+        Ok((old_shape != shape).then_some(Step { shape, action: Action::Reshape(old_shape) }))
     }
 
     /// Finds the debts that follow from what the target has, and how it wants its rows.
-    fn consult_target(&mut self, state: &mut TableState, planned: &mut Planned) -> Result<()> {
+    fn consult_target(&mut self, table: usize) -> Result<()> {
         let Route { target, sorter } = self.courier.settle()?;
+        let planned = &mut self.tables[table];
+        let state = self.states.get_mut(&planned.key).expect("a planned table has a state");
         let inspection = target.inspect(&state.shape)?;
         if state.owed.is_none() && target.needs_refill(&state.shape)? {
             state.owe(Sweep::Nothing);
@@ -243,16 +259,13 @@ impl<U: Upstream> Session<'_, U> {
         &mut self,
         state: &mut TableState,
         planned: &mut Planned,
+        head: Position,
         on_gap: OnGap,
     ) -> Result<Option<String>> {
         let source = &planned.extraction.source;
         if let Some(load) = &state.load {
             // A history's load keeps each change as it was, and is refilled afterwards.
-            let filled = if state.shape.form == Form::Events {
-                self.feed.head(&mut self.db)?.max(load.start)
-            } else {
-                load.start
-            };
+            let filled = if state.shape.form == Form::Events { head.max(load.start) } else { load.start };
             match self.feed.outlook(&mut self.db, source, load.position, filled)? {
                 Outlook::Clear { horizon } => planned.load_horizon = horizon,
                 Outlook::Refill(sweep) => state.owe(sweep),
@@ -260,7 +273,7 @@ impl<U: Upstream> Session<'_, U> {
             }
         }
         let follows = self.position.filter(|_| state.live == Live::Following);
-        let from = follows.map_or_else(|| self.feed.head(&mut self.db), Ok)?;
+        let from = follows.unwrap_or(head);
         match self.feed.outlook(&mut self.db, source, from, state.filled.unwrap_or(from))? {
             Outlook::Missing(cause) => return Ok(Some(cause)),
             _ if follows.is_none() => {}

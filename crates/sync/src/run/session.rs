@@ -11,7 +11,7 @@ use super::goal::Goal;
 use super::keeper::Keeper;
 use super::state::{self, Live, States, TableState};
 use crate::definition::{Definition, Mode};
-use crate::extract::{Chunker, Extraction};
+use crate::extract::{Chunker, Extraction, Portion};
 use crate::feed::{Backlog, Feed, Position};
 use crate::json;
 use crate::rows::Spool;
@@ -24,6 +24,12 @@ const GOAL_WAIT: Duration = Duration::from_millis(10);
 /// A position that moves with no change for this sync is saved only this often.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 const LOOK_AT_BACKLOG_EVERY: Duration = Duration::from_secs(2);
+
+/// How many of a sync's tables share a commit that alters them, or begins or fills their loads. Each such
+/// commit stores the states of all, so there must be few; but PostgreSQL has only so many locks.
+pub(super) fn tables_at_once(all: usize) -> usize {
+    (all / 16).max(32)
+}
 
 pub(super) struct Session<'a, U> {
     pub job: Job,
@@ -43,6 +49,9 @@ pub(super) struct Session<'a, U> {
     saved: (Option<Position>, Instant),
     /// Until then, changes gather for a target that wants few, large commits.
     next_round: Instant,
+    batch: Portion,
+    /// Whether the last step failed at a gap.
+    has_met_gap: bool,
     /// As last seen, for a source that `status` cannot ask.
     backlog: Option<(Backlog, Instant)>,
 
@@ -112,6 +121,8 @@ impl<'a, U: Upstream> Session<'a, U> {
             stored_states: None,
             saved: (checkpoint.position, Instant::now()),
             next_round: Instant::now(),
+            batch: Portion::BATCH,
+            has_met_gap: false,
             backlog: None,
             tables: Vec::new(),
             missing: Vec::new(),
@@ -136,11 +147,7 @@ impl<'a, U: Upstream> Session<'a, U> {
                 self.stop.sleep(IDLE_WAIT.min(self.habits.interval));
                 continue;
             }
-            let has_more = match self.step() {
-                // What a stale plan reads may be gone.
-                Err(_) if !self.courier.has_failed() && self.is_stale().unwrap_or(false) => true,
-                outcome => outcome?,
-            };
+            let has_more = self.step_or_drop_plan()?;
             if self.stamp.is_some() && self.has_reached(end) {
                 return self.close().and_then(|()| self.require_named_tables()).map(|()| true);
             }
@@ -195,6 +202,20 @@ impl<'a, U: Upstream> Session<'a, U> {
         let (name, cause) = (&table.table, table.note.as_deref().unwrap_or_default());
         Err(Error::new(ErrorKind::Gap, format!("{name} cannot be synced: {cause}"))
             .fix(format!("run the sync with --enable, or `rowtide sync remove {} {name}`", self.job.name)))
+    }
+
+    /// A failed step calls for a new plan if what the old one reads may be gone, or if it has met a gap
+    /// that the stamp does not show, such as a disabled trigger.
+    fn step_or_drop_plan(&mut self) -> Result<bool> {
+        let outcome = self.step();
+        let is_gap = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Gap);
+        let is_new_gap = !std::mem::replace(&mut self.has_met_gap, is_gap) && is_gap;
+        if outcome.is_err() && !self.courier.has_failed() && (is_new_gap || self.is_stale().unwrap_or(false))
+        {
+            self.stamp = None;
+            return Ok(true);
+        }
+        outcome
     }
 
     /// Returns whether there is more to do at once.
@@ -252,14 +273,14 @@ impl<'a, U: Upstream> Session<'a, U> {
     ) -> Result<Option<Round>> {
         let (tables, feed, planned) = (&self.tables, &mut self.feed, &self.stamp);
         let source = |lane: &Lane| &tables[lane.table].extraction.source;
-        let spool = Spool::default();
+        let (spool, rows) = (Spool::default(), self.batch.rows);
         let outcome = self.db.snapshot(|db| {
             let head = feed.pin(db, &lanes.iter().chain(others).map(source).collect::<Vec<_>>())?;
             if Some(feed.stamp(db)?) != *planned {
                 return Ok(None);
             }
             let starts: Vec<_> = lanes.iter().map(|lane| (source(lane), lane.from)).collect();
-            let window = feed.window(db, &starts, horizon.map_or(head, |horizon| horizon.min(head)))?;
+            let window = feed.window(db, &starts, horizon.map_or(head, |horizon| horizon.min(head)), rows)?;
             let (to, is_joined) = (window.to, join(window.to));
             let changed = lanes.iter().zip(window.has_changes).filter_map(|(lane, has)| has.then_some(lane));
             let mut read = Vec::new();
@@ -277,6 +298,7 @@ impl<'a, U: Upstream> Session<'a, U> {
             self.stamp = None;
             return Ok(None);
         };
+        self.batch.adapt(read.iter().map(|(_, changed)| changed.bytes()).sum(), round.has_more);
         let spool = Spool::default();
         for (lane, changed) in read {
             let extraction = &tables[lane.table].extraction;

@@ -21,11 +21,11 @@ mod upkeep;
 
 use rowtide_db::postgres::DISPLAY_SETTINGS;
 use rowtide_db::state::{Readers, binding, share_function, share_table};
-use rowtide_db::{Connection, Engine, ErrorKind, Result};
+use rowtide_db::{Connection, Engine, ErrorKind, Result, params};
 
 pub(crate) use self::cleanup::{first_change_after, forget, newest_before, purge};
 pub(crate) use self::key::key_parts;
-pub(crate) use self::upkeep::{attach, break_history, detach, inspect, locate, update};
+pub(crate) use self::upkeep::{attach, break_history, detach, id_on, inspect, locate, update};
 
 const TABLES: &str =
     "rowtide.tracking_log, rowtide.tracking_ticks, rowtide.tracking_voids, rowtide.tracking_timelines";
@@ -74,6 +74,11 @@ pub(crate) fn start_over(db: &mut Connection, version: i64) -> Result<()> {
          INSERT INTO rowtide.tracking_ticks VALUES ({version}, '0', '{{}}', now(), true);
          INSERT INTO rowtide.tracking_timelines SELECT timeline FROM rowtide.tracking_identity()"
     ))
+}
+
+/// For each table's id and a version: whether it has entries or a break after that, or is broken.
+pub(crate) fn have_news(db: &mut Connection, tables: &[(i32, i64)]) -> Result<Vec<bool>> {
+    db.query("SELECT rowtide.tracking_have_news($1)", params![serde_json::json!(tables).to_string()])
 }
 
 fn shared_functions(db: &mut Connection) -> Result<Vec<String>> {

@@ -11,6 +11,20 @@ BEGIN
          LATERAL (SELECT * FROM rowtide.readable_tracking_log WHERE table_id = id AND xid = commits.xid OFFSET 0) AS entry;
 END $$;
 
+-- For each [id, version] in a list: false only if reading the table from there would succeed with no rows.
+CREATE FUNCTION rowtide.tracking_have_news(tables json) RETURNS SETOF boolean
+LANGUAGE plpgsql STABLE :pinned AS $$
+BEGIN
+    RETURN QUERY
+    SELECT EXISTS (SELECT FROM rowtide.tracking_beyond(asked.id, base.top, base.running))
+        OR EXISTS (SELECT FROM rowtide.tracking_beyond(-asked.id, base.top, base.running))
+        OR NOT EXISTS (SELECT FROM rowtide.tracked_tables WHERE id = asked.id AND min_valid_version <= since)
+        OR rowtide.tracking_problem(asked.id) IS NOT NULL
+    FROM json_array_elements(tables) AS pair,
+         LATERAL (SELECT (pair ->> 0)::int, (pair ->> 1)::bigint) AS asked (id, since),
+         rowtide.tracking_tick(since) AS base;
+END $$;
+
 -- The last change of a present row. The log has no index by key alone, which would slow every
 -- writer: the row's own xmin nearly always names the transaction, and otherwise bounds the search.
 CREATE FUNCTION rowtide.tracking_last_change(id int, baseline bigint, row_key text[], hash bigint, row_xmin xid)

@@ -7,6 +7,7 @@ ALTER TABLE rowtide.tracked_tables
     ADD verified_version bigint,
     -- What follows `changetable_` in the names of its functions.
     ADD function_name text;
+CREATE INDEX ON rowtide.tracked_tables (source);
 
 -- Keys are text, so that no change of a column's type can make a write fail.
 -- An entry under a table's negated id is a break: all history before it is void, and `context` says why.

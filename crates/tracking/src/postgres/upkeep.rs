@@ -21,6 +21,18 @@ pub(crate) fn locate(db: &mut Connection, id: i32) -> Result<Option<TableName>> 
     Ok(found.map(|(schema, table)| TableName::new(schema, table)))
 }
 
+/// The id of the tracked table whose triggers this one has.
+pub(crate) fn id_on(db: &mut Connection, table: &TableName) -> Result<Option<i32>> {
+    db.query_opt(
+        // The subqueries fix the plan, which is made before the statistics know of many new tables.
+        "SELECT id FROM rowtide.tracked_tables
+         WHERE source = (SELECT oid FROM pg_class WHERE relname = $2
+                           AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1))::regclass
+           AND (SELECT true FROM pg_trigger WHERE tgrelid = source AND tgname = ('rowtide_track_' || id)::name)",
+        params![&table.schema, &table.table],
+    )
+}
+
 pub(crate) fn inspect(db: &mut Connection, table: &TrackedTable) -> Result<Condition> {
     let problem = db.query_one("SELECT rowtide.tracking_problem($1)", params![table.id])?;
     Ok(match problem {
@@ -30,10 +42,21 @@ pub(crate) fn inspect(db: &mut Connection, table: &TrackedTable) -> Result<Condi
     })
 }
 
-/// Creates the triggers, and returns the version from which they see everything.
-pub(crate) fn attach(db: &mut Connection, table: &TrackedTable) -> Result<i64> {
+/// Creates the functions and triggers, and returns the version from which they see everything.
+pub(crate) fn attach(db: &mut Connection, tables: &[TrackedTable]) -> Result<i64> {
+    for table in tables {
+        require_owner(db, table)?;
+        functions::create(db, table)?;
+    }
+    // Last, since each table's writers wait from then until the commit.
+    tables.iter().try_for_each(|table| create_triggers(db, table))?;
+    let version = recorded_version(db)?;
+    tables.iter().try_for_each(|table| note_triggers(db, table, version))?;
+    Ok(version)
+}
+
+fn create_triggers(db: &mut Connection, table: &TrackedTable) -> Result<()> {
     let (id, function) = (table.id, trigger::function_name(table.id));
-    require_owner(db, table)?;
     lock_table(db, &table.name, "SHARE ROW EXCLUSIVE")?;
     db.batch(&format!(
         "DROP FUNCTION IF EXISTS {function} CASCADE; {create_function};
@@ -45,9 +68,10 @@ pub(crate) fn attach(db: &mut Connection, table: &TrackedTable) -> Result<i64> {
     ))?;
     // Whoever adds a partition must be able to call it.
     share_function(db, &function, Readers::Everyone)?;
-    watch_truncates(db, table)?;
-    functions::create(db, table)?;
-    let version = recorded_version(db)?;
+    watch_truncates(db, table)
+}
+
+fn note_triggers(db: &mut Connection, table: &TrackedTable, version: i64) -> Result<()> {
     let key = table.key.iter().map(|column| column.id.to_string()).collect::<Vec<_>>().join(",");
     db.execute(
         "UPDATE rowtide.tracked_tables SET source = $2::oid, key_columns = $3, verified_version = $4,
@@ -55,13 +79,13 @@ pub(crate) fn attach(db: &mut Connection, table: &TrackedTable) -> Result<i64> {
              triggers = ARRAY(SELECT oid FROM rowtide.tracking_triggers(id, $2::oid))
          WHERE id = $1",
         params![
-            id,
+            table.id,
             table.source.id,
             format!("{{{key}}}"),
             (table.source.kind == TableKind::Partitioned).then_some(version)
         ],
-    )?;
-    Ok(version)
+    )
+    .map(drop)
 }
 
 /// Follows harmless DDL. Only a new partition is ever locked.

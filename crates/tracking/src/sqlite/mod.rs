@@ -12,7 +12,7 @@ use rowtide_db::sqlite::{BLIND, INSTANT, NUMBER};
 use rowtide_db::{Connection, Error, ErrorKind, Result, params, quote};
 
 pub(crate) use self::cleanup::{first_change_after, forget, newest_before, purge};
-pub(crate) use self::upkeep::{attach, detach, inspect, locate, update};
+pub(crate) use self::upkeep::{attach, detach, id_on, inspect, locate, update};
 use crate::TrackedTable;
 use crate::source::KeyPart;
 use crate::store::{is_copy, void_copy};
@@ -101,6 +101,19 @@ pub(crate) fn check(db: &mut Connection, table: &TrackedTable, since: Option<i64
         _ => return Ok(()),
     };
     Err(Error::new(kind, cause).fix(RELOAD))
+}
+
+/// For each table's id and a version: whether it has entries after that, or may have had.
+pub(crate) fn have_news(db: &mut Connection, tables: &[(i32, i64)]) -> Result<Vec<bool>> {
+    let has_news = |&(id, since): &(i32, i64)| {
+        let query = format!(
+            "SELECT {} > $1 OR EXISTS (SELECT 1 FROM {} WHERE version > $1)",
+            stored_minimum(id),
+            log_name(id)
+        );
+        db.query_one(&query, params![since])
+    };
+    tables.iter().map(has_news).collect()
 }
 
 pub(crate) fn merge_versions(db: &mut Connection, at_begin: i64) -> Result<()> {

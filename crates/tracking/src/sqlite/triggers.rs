@@ -18,6 +18,11 @@ pub(super) fn prefix(id: i32) -> String {
     format!("rowtide_track_{id}_")
 }
 
+/// The id of the tracked table, if this is the name of its insert trigger.
+pub(super) fn id_in(name: &str) -> Option<i32> {
+    name.strip_prefix("rowtide_track_")?.strip_suffix("_insert")?.parse().ok()
+}
+
 /// The log has no constraint, since a writer's `OR IGNORE` or `OR REPLACE` would apply to it too.
 pub(super) fn create_log(table: &TrackedTable) -> String {
     let (log, key) = (log_name(table.id), log_key(table));

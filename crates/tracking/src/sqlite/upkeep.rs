@@ -26,6 +26,15 @@ pub(crate) fn locate(db: &mut Connection, id: i32) -> Result<Option<TableName>> 
     Ok(table.map(|table| TableName::new("main", table)))
 }
 
+/// The id of the tracked table whose triggers this one has.
+pub(crate) fn id_on(db: &mut Connection, name: &TableName) -> Result<Option<i32>> {
+    let schema = Schema::of_table(db, &name.table)?;
+    Ok(schema
+        .names(&name.table)
+        .find_map(triggers::id_in)
+        .filter(|_| name.schema.eq_ignore_ascii_case("main")))
+}
+
 pub(crate) fn inspect(db: &mut Connection, table: &TrackedTable) -> Result<Condition> {
     let stored: String =
         db.query_one("SELECT shape FROM rowtide.tracked_tables WHERE id = $1", params![table.id])?;
@@ -51,11 +60,13 @@ pub(crate) fn inspect(db: &mut Connection, table: &TrackedTable) -> Result<Condi
     })
 }
 
-/// Creates the log and the triggers, and returns the version from which they see everything.
-pub(crate) fn attach(db: &mut Connection, table: &TrackedTable) -> Result<i64> {
-    detach(db, table.id)?;
-    db.batch(&triggers::create_log(table))?;
-    create_triggers(db, table)?;
+/// Creates the logs and the triggers, and returns the version from which they see everything.
+pub(crate) fn attach(db: &mut Connection, tables: &[TrackedTable]) -> Result<i64> {
+    for table in tables {
+        detach(db, table.id)?;
+        db.batch(&triggers::create_log(table))?;
+        create_triggers(db, table)?;
+    }
     counter(db)
 }
 
@@ -90,35 +101,33 @@ fn drop_triggers(db: &mut Connection, id: i32) -> Result<()> {
 }
 
 fn shape(db: &mut Connection, table: &TrackedTable) -> Result<Shape> {
-    let name = &table.name.table;
-    let own_objects = db.query(
-        "SELECT name FROM sqlite_schema WHERE tbl_name = $1 AND instr(name, $2) = 1 ORDER BY name",
-        params![name, triggers::prefix(table.id)],
-    )?;
-    let unique_indexes = db.query(
-        r#"SELECT sql, (SELECT CASE WHEN min(cid) >= 0 AND NOT partial THEN group_concat(cid || ' ' || coll) END
-                        FROM pragma_index_xinfo(list.name) WHERE key)
-           FROM pragma_index_list($1) AS list JOIN sqlite_schema USING (name)
-           WHERE "unique" AND origin = 'c' AND type = 'index' ORDER BY list.name"#,
+    let (name, prefix) = (&table.name.table, triggers::prefix(table.id));
+    let schema = Schema::of_table(db, name)?;
+    let mut own_objects: Vec<_> =
+        schema.names(name).filter(|own| own.starts_with(&prefix)).map(String::from).collect();
+    own_objects.sort();
+    let mut unique_indexes: Vec<(String, _)> = db.query(
+        r#"SELECT name, (SELECT CASE WHEN min(cid) >= 0 AND NOT partial THEN group_concat(cid || ' ' || coll) END
+                         FROM pragma_index_xinfo(list.name) WHERE key)
+           FROM pragma_index_list($1) AS list WHERE "unique" AND origin = 'c' ORDER BY name"#,
         params![name],
     )?;
+    for (index, _) in &mut unique_indexes {
+        *index = schema.statement(name, index).unwrap_or_default().into();
+    }
     Ok(Shape { own_objects, unique_indexes })
 }
 
 /// An AFTER trigger that is newer than ours fires first. `RAISE(IGNORE)` and `RAISE(FAIL)` then keep the
 /// row's change, and skip ours.
 fn interrupting_trigger(db: &mut Connection, table: &TrackedTable) -> Result<Option<String>> {
-    let raising: Vec<String> = db.query(
-        "SELECT name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = $1 COLLATE NOCASE
-             AND (sql LIKE '%raise%(%ignore%' OR sql LIKE '%raise%(%fail%')",
-        params![&table.name.table],
-    )?;
-    if raising.is_empty() {
-        return Ok(None);
+    let name = &table.name.table;
+    let schema = Schema::of_table(db, name)?;
+    let raises = "SELECT $1 LIKE '%raise%(%ignore%' OR $1 LIKE '%raise%(%fail%'";
+    for trigger in schema.definition(name, &triggers::prefix(table.id)).unwrap_or_default().newer_triggers {
+        if db.query_one(raises, params![schema.statement(name, &trigger)])? {
+            return Ok(Some(trigger));
+        }
     }
-    let definition = Schema::read(db)?.definition(&table.name.table, &triggers::prefix(table.id));
-    Ok(definition
-        .into_iter()
-        .flat_map(|definition| definition.newer_triggers)
-        .find(|name| raising.contains(name)))
+    Ok(None)
 }

@@ -9,7 +9,6 @@ use std::io::{self, Seek, Write};
 use std::path::PathBuf;
 
 use rowtide_db::{Connection, Result, params};
-use rusqlite::TransactionState;
 use serde::{Deserialize, Serialize};
 
 use super::{counter, log_name};
@@ -36,13 +35,13 @@ pub(crate) fn is_contradicted(db: &mut Connection) -> Result<bool> {
     let Some(witness) = read(db) else { return Ok(false) };
     // An open snapshot may simply be older than the note.
     Ok(!db.snapshot(|db| witness.holds(db))?
-        && (is_writing(db)? || !db.location().connect()?.snapshot(|db| witness.holds(db))?))
+        && (db.sqlite().is_writing()? || !db.location().connect()?.snapshot(|db| witness.holds(db))?))
 }
 
 /// Notes the version that `db` sees, unless that may yet be rolled back.
 pub(super) fn note(db: &mut Connection) -> Result<()> {
     let version = counter(db)?;
-    if is_writing(db)? || read(db).is_some_and(|known| known.version >= version) {
+    if db.sqlite().is_writing()? || read(db).is_some_and(|known| known.version >= version) {
         return Ok(());
     }
     let mut entries = Vec::new();
@@ -82,10 +81,6 @@ impl Witness {
             format!("SELECT EXISTS (SELECT 1 FROM {} WHERE version = $1 AND {AT} = $2)", log_name(table_id));
         db.query_one(&is_kept, params![version, at])
     }
-}
-
-fn is_writing(db: &Connection) -> Result<bool> {
-    Ok(db.sqlite().raw().transaction_state(Some("main"))? == TransactionState::Write)
 }
 
 fn path(db: &Connection) -> PathBuf {

@@ -12,6 +12,7 @@ mod target;
 
 use std::time::{Duration, Instant};
 
+use rowtide_db::postgres::COMPRESS_QUICKLY;
 use rowtide_db::postgres::copy::Format;
 use rowtide_db::{Connection, Result, params};
 use rowtide_model::Lsn;
@@ -68,6 +69,7 @@ impl Reader {
         if let Some(cause) = slot::loss(db, state.position)? {
             return Err(recovery::start_over(turn, cause));
         }
+        db.batch(COMPRESS_QUICKLY)?;
         let all = instances(db)?;
         let is_binary = !turn.fallbacks.text
             && all.iter().flat_map(|instance| &instance.columns).all(target::can_be_binary);
@@ -261,6 +263,7 @@ impl Log for Reader {
     }
 
     fn close(self: Box<Self>, db: &mut Connection) -> Result<()> {
+        db.batch("RESET default_toast_compression")?;
         self.feed.close(db, self.stored)
     }
 }

@@ -9,14 +9,14 @@ use rowtide::tracking::{self, Reader, TrackedChange, TrackedTable};
 use rowtide::{Connection, Error, Operation, Result, Stop, TableName, Value};
 use rowtide_db::{FromRow, catalog, params, quote};
 
+use crate::cli::change_printer::shorten;
 use crate::cli::output::{JsonLines, RowFormat, printable, write_csv};
 
 /// Prints the rows that changed after `since`, and on standard error the version to ask from next.
 pub fn print(db: &mut Connection, tables: &[String], since: i64, format: RowFormat) -> Result<()> {
     let text = only(tables)?;
-    tracking::refresh(db)?;
     let name = catalog::find(db, text)?.name;
-    let table = tracking::find(db, &name)?.ok_or_else(|| untracked(&name, text))?;
+    let table = tracking::find_refreshed(db, &name)?.ok_or_else(|| untracked(&name, text))?;
     let key = table.key.iter().map(|column| column.name.clone());
     let printer = Printer::new(name, key, readable_others(db, &table)?, format);
     let select: Vec<_> = printer.others.iter().map(|(_, name)| quote(name)).collect();
@@ -178,7 +178,7 @@ impl Printer {
         let key = change.key.iter().map(Value::to_string).collect::<Vec<_>>().join(", ");
         let values: String = (self.others.iter().zip(&change.values))
             .filter(|((id, _), _)| change.operation != Operation::Delete && change.touches(*id))
-            .map(|((_, name), value)| format!(", {name} {value}"))
+            .map(|((_, name), value)| format!(", {name} {}", shorten(value)))
             .collect();
         format!("{}  {} {key}: {word}{values}", change.version, self.table.table)
     }

@@ -9,7 +9,7 @@ use rowtide_model::{Lsn, TableName};
 use rowtide_sqlserver::cdc::{self, Instance, Start, Watch, jobs};
 use rowtide_sqlserver::{Digits, sql};
 
-use crate::feed::capture::{BATCH_ROWS, load_seqval, lsn};
+use crate::feed::capture::{load_seqval, lsn};
 use crate::feed::{Backlog, Changes, Feed, Outlook, Position, Reading, Source, Window};
 use crate::upstream::SqlServer;
 
@@ -107,12 +107,16 @@ impl Feed<SqlServer> for Capture {
     }
 
     /// The maximum LSN may still lie below a new instance's start. The load then waits for it.
-    fn start(&mut self, db: &mut SqlServer, source: &Source, earliest: bool) -> Result<Position> {
-        let least = least_checkpoint(instance(source)).ok_or_else(|| {
-            Error::new(ErrorKind::Busy, format!("the capture job has yet to come to {}", source.name))
-                .fix("check that SQL Server Agent runs, and see `rowtide status`")
-        })?;
-        Ok(Position::Lsn(if earliest { least } else { least.max(cdc::max_lsn(&mut db.server)?) }))
+    fn starts(&mut self, db: &mut SqlServer, sources: &[(&Source, bool)]) -> Result<Vec<Position>> {
+        let newest = cdc::max_lsn(&mut db.server)?;
+        let start = |&(source, is_earliest): &(&Source, bool)| {
+            let least = least_checkpoint(instance(source)).ok_or_else(|| {
+                Error::new(ErrorKind::Busy, format!("the capture job has yet to come to {}", source.name))
+                    .fix("check that SQL Server Agent runs, and see `rowtide status`")
+            })?;
+            Ok(Position::Lsn(if is_earliest { least } else { least.max(newest) }))
+        };
+        sources.iter().map(start).collect()
     }
 
     fn present(&mut self, db: &mut SqlServer, stop: &Stop) -> Result<Option<Position>> {
@@ -141,9 +145,15 @@ impl Feed<SqlServer> for Capture {
         self.head(db)
     }
 
-    fn window(&self, db: &mut SqlServer, lanes: &[(&Source, Position)], limit: Position) -> Result<Window> {
+    fn window(
+        &self,
+        db: &mut SqlServer,
+        lanes: &[(&Source, Position)],
+        limit: Position,
+        rows: usize,
+    ) -> Result<Window> {
         let lanes: Vec<_> = lanes.iter().map(|(source, from)| (instance(source), lsn(*from))).collect();
-        let edges = cdc::edges(&mut db.server, &lanes, BATCH_ROWS)?;
+        let edges = cdc::edges(&mut db.server, &lanes, rows)?;
         Ok(Window::of_edges(&edges, lsn(limit)))
     }
 

@@ -60,8 +60,8 @@ impl Feed<SqlServer> for Tracking {
         }
     }
 
-    fn start(&mut self, db: &mut SqlServer, _: &Source, _: bool) -> Result<Position> {
-        self.head(db)
+    fn starts(&mut self, db: &mut SqlServer, sources: &[(&Source, bool)]) -> Result<Vec<Position>> {
+        Ok(vec![self.head(db)?; sources.len()])
     }
 
     fn present(&mut self, db: &mut SqlServer, _: &Stop) -> Result<Option<Position>> {
@@ -89,7 +89,13 @@ impl Feed<SqlServer> for Tracking {
         !db.server.allows_snapshots()
     }
 
-    fn window(&self, db: &mut SqlServer, lanes: &[(&Source, Position)], limit: Position) -> Result<Window> {
+    fn window(
+        &self,
+        db: &mut SqlServer,
+        lanes: &[(&Source, Position)],
+        limit: Position,
+        _: usize,
+    ) -> Result<Window> {
         let lanes: Vec<_> = lanes.iter().map(|(source, from)| (&source.name, version(*from))).collect();
         Ok(Window { to: limit, has_changes: tracking::have_changed(&mut db.server, &lanes)? })
     }

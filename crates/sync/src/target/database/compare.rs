@@ -6,6 +6,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use rowtide_db::postgres::COMPRESS_QUICKLY;
 use rowtide_db::{Connection, Result, Value, quote};
 
 use super::merge::is_missing_from;
@@ -35,11 +36,8 @@ impl<'a> Comparison<'a> {
         if !table.exists {
             return Err(no_table(&table.name));
         }
-        let (whole, key) = (table.sql(Place::Table), list("", table.key()));
-        let index = |name: &str| {
-            let name = name.split_once('.').map_or(name, |(_, bare)| bare);
-            format!("CREATE INDEX {name}_key ON {name} ({key})")
-        };
+        db.batch(table.engine.pick(COMPRESS_QUICKLY, ""))?;
+        let whole = table.sql(Place::Table);
         let current = match shape.form {
             Form::Mirror => whole.to_owned(),
             Form::SoftDelete => format!("(SELECT * FROM {whole} WHERE {} IS NULL)", quote(meta::DELETED_AT)),
@@ -50,13 +48,13 @@ impl<'a> Comparison<'a> {
                     table.engine.table(&view),
                     quote(meta::VALID_TO)
                 );
-                db.batch(&format!("{}; {}", staging::recreate(&name, &rows), index(&name)))?;
+                db.batch(&format!("{}; {}", staging::recreate(&name, &rows), index(&table, &name)))?;
                 name
             }
         };
         let seen = staging::name(&table, "seen");
         let columns = format!(r#"({}, "__$flaw" text)"#, table.definitions(&shape.key).join(", "));
-        db.batch(&format!("{}; {}", staging::recreate(&seen, &columns), index(&seen)))?;
+        db.batch(&staging::recreate(&seen, &columns))?;
         let data = table.all_places().into_iter().filter(|&place| shape.columns[place].id != 0).collect();
         Ok(Comparison { db, table, staging: Staging::default(), data, current, seen })
     }
@@ -66,6 +64,12 @@ impl<'a> Comparison<'a> {
     fn stage(&mut self, purpose: &str, places: &[usize], rows: &Rows) -> Result<String> {
         self.db.snapshot(|db| self.staging.fill(db, &self.table, purpose, places, &[rows]))
     }
+}
+
+/// The statement that indexes a temporary table by the key.
+fn index(table: &Table, temporary: &str) -> String {
+    let name = temporary.split_once('.').map_or(temporary, |(_, bare)| bare);
+    format!("CREATE INDEX {name}_key ON {name} ({})", list("", table.key()))
 }
 
 impl Compare for Comparison<'_> {
@@ -97,6 +101,7 @@ impl Compare for Comparison<'_> {
 
     fn end_ranges(&mut self) -> Result<()> {
         let (seen, key) = (&self.seen, list("t.", self.table.key()));
+        self.db.batch(&index(&self.table, seen))?;
         let is_extra = is_missing_from(&self.table, seen);
         self.db.batch(&format!(
             "INSERT INTO {seen} SELECT {key}, 'extra' FROM {} t WHERE {is_extra}",

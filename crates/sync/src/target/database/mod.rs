@@ -32,6 +32,7 @@ use crate::rows::Row;
 use crate::shape::Shape;
 
 const UNIQUE_VIOLATION: &str = "23505";
+const MANY_STEPS: usize = 32;
 
 pub(crate) struct Database {
     db: Connection,
@@ -69,9 +70,12 @@ impl Database {
     fn try_commit(&mut self, steps: &[Step], checkpoint: &Checkpoint, care: Care) -> Result<()> {
         let claim = self.claim.as_mut().expect("a target is claimed before its first commit");
         let (tables, staging) = (&mut self.tables, &mut self.staging);
-        let outcome = self.db.transaction(|db| {
-            claim.save(db, checkpoint)?;
-            Commit { db, sync: &claim.sync, tables, staging, care }.run(steps)
+        let prepared = Commit { db: &mut self.db, sync: &claim.sync, tables, staging, care }.prepare(steps);
+        let outcome = prepared.and_then(|()| {
+            self.db.transaction(|db| {
+                claim.save(db, checkpoint)?;
+                Commit { db, sync: &claim.sync, tables, staging, care }.run(steps)
+            })
         });
         match outcome {
             Ok(()) => claim.confirm(checkpoint),
@@ -148,6 +152,25 @@ struct Commit<'a> {
 }
 
 impl Commit<'_> {
+    /// Making or truncating a temporary table takes three of PostgreSQL's locks, which are limited. So
+    /// for many tables that is done before the transaction.
+    fn prepare(&mut self, steps: &[Step]) -> Result<()> {
+        if self.db.engine() == Engine::Sqlite || steps.len() < MANY_STEPS {
+            return Ok(());
+        }
+        for Step { shape, action } in steps {
+            let Action::Merge(_, net) = action else { continue };
+            let table = self.table(shape)?;
+            if !net.changed.is_empty() || !net.new.is_empty() {
+                self.staging.empty(self.db, &table, "rows", &table.all_places())?;
+            }
+            if !net.deleted.is_empty() {
+                self.staging.empty(self.db, &table, "keys", &shape.key)?;
+            }
+        }
+        Ok(())
+    }
+
     fn run(&mut self, steps: &[Step]) -> Result<()> {
         // Merges into what readers see run together, so that foreign keys hold between them.
         let mut merges = Vec::new();

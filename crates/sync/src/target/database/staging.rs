@@ -25,6 +25,20 @@ impl Staging {
         places: &[usize],
         parts: &[&Rows],
     ) -> Result<String> {
+        let name = self.empty(db, table, purpose, places)?;
+        parts.iter().try_for_each(|rows| table.insert_columns(db, &name, places, rows))?;
+        *self.0.entry(name.clone()).or_default() += parts.iter().map(|rows| rows.len()).sum::<usize>();
+        Ok(name)
+    }
+
+    /// The same with no rows.
+    pub fn empty(
+        &mut self,
+        db: &mut Connection,
+        table: &Table,
+        purpose: &str,
+        places: &[usize],
+    ) -> Result<String> {
         let name = name(table, purpose);
         let used = self.0.get(&name).copied();
         let kept = used.filter(|&used| used < ROWS_BETWEEN_TRUNCATIONS || table.engine == Engine::Sqlite);
@@ -33,8 +47,7 @@ impl Staging {
             (_, None) => format!("TRUNCATE {name}"),
             _ => format!("DELETE FROM {name}"),
         })?;
-        parts.iter().try_for_each(|rows| table.insert_columns(db, &name, places, rows))?;
-        self.0.insert(name.clone(), kept.unwrap_or(0) + parts.iter().map(|rows| rows.len()).sum::<usize>());
+        self.0.insert(name.clone(), kept.unwrap_or(0));
         Ok(name)
     }
 
