@@ -3,6 +3,7 @@
 //! `scripts/bench` builds and runs this.
 
 mod capture;
+mod growth;
 mod linked;
 mod measure;
 mod orders;
@@ -24,6 +25,7 @@ const BENCHMARKS: &[&[Benchmark]] = &[
     capture::BENCHMARKS,
     tracking::BENCHMARKS,
     sync::BENCHMARKS,
+    growth::BENCHMARKS,
     targets::BENCHMARKS,
     service::BENCHMARKS,
     queue::BENCHMARKS,
