@@ -4,7 +4,7 @@ import json
 
 from arro3.core import Array, DataType, Table
 from calls import serve
-from deltalake import DeltaTable, QueryBuilder, write_deltalake
+from deltalake import CommitProperties, DeltaTable, QueryBuilder, write_deltalake
 
 
 def query(table, sql):
@@ -15,8 +15,10 @@ def query(table, sql):
 
 
 def compact(table):
-    table.optimize.compact()
-    table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
+    # Each commit of the sync that comes in between costs a try.
+    patient = CommitProperties(max_commit_retries=10_000)
+    table.optimize.compact(commit_properties=patient)
+    table.vacuum(0, enforce_retention_duration=False, dry_run=False, commit_properties=patient)
 
 
 def describe(table):
