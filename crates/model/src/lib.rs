@@ -2,6 +2,7 @@
 
 mod change;
 mod column_type;
+mod job;
 mod json;
 mod lsn;
 mod mask;
@@ -11,6 +12,7 @@ mod value;
 
 pub use change::{Change, Operation};
 pub use column_type::ColumnType;
+pub use job::JobChange;
 pub use json::JsonLines;
 pub use lsn::{Lsn, ParseLsnError};
 pub use mask::UpdateMask;

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use jiff::{SignedDuration, Timestamp};
 use rowtide_db::state::require_administrator;
 use rowtide_db::{Connection, Error, Result, Schedule, params, record};
+pub use rowtide_model::JobChange;
 use serde::Serialize;
 
 use crate::storage::{require_installed, state};
@@ -57,20 +58,6 @@ record! {
         #[serde(skip)]
         pub is_dropped: bool,
     }
-}
-
-/// New settings. `None` keeps one as it is.
-#[derive(Clone, Debug, Default)]
-pub struct JobChange {
-    pub maxtrans: Option<i64>,
-    pub maxscans: Option<i64>,
-    pub continuous: Option<bool>,
-    pub pollinginterval: Option<i64>,
-    pub retention: Option<i64>,
-    pub threshold: Option<i64>,
-    pub consumer_limit: Option<i64>,
-    /// `Some(None)` removes the schedule.
-    pub schedule: Option<Option<String>>,
 }
 
 impl Job {

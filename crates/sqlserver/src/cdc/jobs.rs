@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rowtide_db::{Error, ErrorKind, FromValue, Result};
+use rowtide_model::JobChange;
 use serde::Serialize;
 
 use super::configure::as_owner;
@@ -31,17 +32,6 @@ pub struct Job {
     pub threshold: i64,
 }
 
-/// New settings. `None` keeps one as it is.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct JobChange {
-    pub maxtrans: Option<i64>,
-    pub maxscans: Option<i64>,
-    pub continuous: Option<bool>,
-    pub pollinginterval: Option<i64>,
-    pub retention: Option<i64>,
-    pub threshold: Option<i64>,
-}
-
 impl Job {
     /// The most transactions a second that capture takes, if it pauses between its rounds.
     pub fn ceiling(&self) -> Option<f64> {
@@ -57,27 +47,25 @@ impl Job {
         let change = JobChange { maxtrans, pollinginterval: Some(1), ..JobChange::default() };
         Some(format!(
             "{}; EXEC sys.sp_cdc_stop_job N'capture'; WAITFOR DELAY '00:00:05'; EXEC sys.sp_cdc_start_job N'capture';",
-            change.call("capture")
+            changing("capture", &change)
         ))
     }
 }
 
-impl JobChange {
-    fn call(&self, job_type: &str) -> String {
-        let number = |value: Option<i64>| value.map(|value| value.to_string());
-        sql::call(
-            "sp_cdc_change_job",
-            &[
-                ("job_type", Some(sql::text(job_type))),
-                ("maxtrans", number(self.maxtrans)),
-                ("maxscans", number(self.maxscans)),
-                ("continuous", number(self.continuous.map(i64::from))),
-                ("pollinginterval", number(self.pollinginterval)),
-                ("retention", number(self.retention)),
-                ("threshold", number(self.threshold)),
-            ],
-        )
-    }
+fn changing(job_type: &str, change: &JobChange) -> String {
+    let number = |value: Option<i64>| value.map(|value| value.to_string());
+    sql::call(
+        "sp_cdc_change_job",
+        &[
+            ("job_type", Some(sql::text(job_type))),
+            ("maxtrans", number(change.maxtrans)),
+            ("maxscans", number(change.maxscans)),
+            ("continuous", number(change.continuous.map(i64::from))),
+            ("pollinginterval", number(change.pollinginterval)),
+            ("retention", number(change.retention)),
+            ("threshold", number(change.threshold)),
+        ],
+    )
 }
 
 /// There is no capture job beside transactional replication, whose log reader does its work.
@@ -112,7 +100,11 @@ pub fn find(server: &mut Server, job_type: &str) -> Result<Option<Job>> {
 
 /// A running job goes on with its old settings until it is stopped and started.
 pub fn change(server: &mut Server, job_type: &str, change: &JobChange) -> Result<()> {
-    server.batch(&change.call(job_type)).map_err(as_owner)
+    if change.consumer_limit.is_some() || change.schedule.is_some() {
+        return Err(Error::invalid("SQL Server's jobs have no --consumer-limit or --schedule")
+            .fix("give a longer --retention, or schedule the job in SQL Server Agent"));
+    }
+    server.batch(&changing(job_type, change)).map_err(as_owner)
 }
 
 /// Does nothing if the job runs.

@@ -4,7 +4,7 @@ use rowtide::capture::jobs::{self, Job, JobChange, JobKind};
 use rowtide::sqlserver::Server;
 use rowtide::sqlserver::cdc::{self, jobs as agent};
 use rowtide::time::parse_duration;
-use rowtide::{Connection, Error, Result};
+use rowtide::{Connection, Result};
 
 use crate::cli::Context;
 use crate::cli::output::{ReportFormat, print_json, printable, say};
@@ -119,7 +119,7 @@ fn run_on_server(action: Action, server: &mut Server) -> Result<()> {
         }
         Action::Set { job, settings } => {
             let change = settings.into_change()?;
-            set_on_server(server, kind_for(job, &change), change)
+            set_on_server(server, kind_for(job, &change), &change)
         }
         Action::Start { job } => {
             agent::start(server, name(job)).and_then(|()| say!("{} job: started", name(job)))
@@ -130,14 +130,8 @@ fn run_on_server(action: Action, server: &mut Server) -> Result<()> {
     }
 }
 
-fn set_on_server(server: &mut Server, kind: JobKind, change: JobChange) -> Result<()> {
-    let JobChange { maxtrans, maxscans, continuous, pollinginterval, retention, threshold, .. } = change;
-    if change.consumer_limit.is_some() || change.schedule.is_some() {
-        return Err(Error::invalid("SQL Server's jobs have no --consumer-limit or --schedule")
-            .fix("give a longer --retention, or schedule the job in SQL Server Agent"));
-    }
-    let change = agent::JobChange { maxtrans, maxscans, continuous, pollinginterval, retention, threshold };
-    agent::change(server, kind.name(), &change)?;
+fn set_on_server(server: &mut Server, kind: JobKind, change: &JobChange) -> Result<()> {
+    agent::change(server, kind.name(), change)?;
     agent::find(server, kind.name())?.iter().try_for_each(|job| say!("{}", describe_on_server(job)))?;
     if kind == JobKind::Capture {
         say!("SQL Server takes that up after `rowtide job stop` and `rowtide job start`.")?;
