@@ -3,7 +3,7 @@
 use rowtide_db::{Value, record};
 use tiberius::ColumnData;
 
-use crate::{Digits, sql};
+use crate::sql;
 
 record! {
     /// A row of `sys.columns`.
@@ -70,22 +70,32 @@ impl Column {
         }
     }
 
-    /// Whether a reader of six digits of a second gets less than the column may hold.
-    pub fn has_seven_digits(&self) -> bool {
-        matches!(&*self.base_type, "time" | "datetime2" | "datetimeoffset") && self.scale == 7
+    /// Whether it may hold more than a count of microseconds does: a seventh digit, or an offset.
+    pub fn exceeds_microseconds(&self) -> bool {
+        self.has_offset() || matches!(&*self.base_type, "time" | "datetime2") && self.scale == 7
     }
 
-    /// The PostgreSQL type of its values. `None` if they have no one type.
-    pub fn portable_type(&self, digits: Digits) -> Option<String> {
+    pub fn has_offset(&self) -> bool {
+        self.base_type == "datetimeoffset"
+    }
+
+    /// Whether the server takes values that differ for equal: by letter case, by spaces or zeros at
+    /// their end, or by their offsets.
+    pub fn has_spellings(&self) -> bool {
+        self.is_text() || self.has_offset() || self.base_type == "varbinary"
+    }
+
+    /// The PostgreSQL type of its values, but with up to seven digits of a second. `None` if they have
+    /// no one type.
+    pub fn portable_type(&self) -> Option<String> {
         let (precision, scale) = (self.precision, self.scale);
-        let second = scale.min(digits as i32);
         let name = match (&*self.base_type, self.length()) {
             ("char" | "nchar", Some(length)) => return Some(format!("character({length})")),
             ("varchar" | "nvarchar", Some(length)) => return Some(format!("character varying({length})")),
             ("decimal" | "numeric", _) => return Some(format!("numeric({precision},{scale})")),
-            ("time", _) => return Some(format!("time({second}) without time zone")),
-            ("datetime2", _) => return Some(format!("timestamp({second}) without time zone")),
-            ("datetimeoffset", _) => return Some(format!("timestamp({second}) with time zone")),
+            ("time", _) => return Some(format!("time({scale}) without time zone")),
+            ("datetime2", _) => return Some(format!("timestamp({scale}) without time zone")),
+            ("datetimeoffset", _) => return Some(format!("timestamp({scale}) with time zone")),
             ("bit", _) => "boolean",
             ("tinyint" | "smallint", _) => "smallint",
             ("int", _) => "integer",
@@ -110,7 +120,7 @@ impl Column {
             ("char" | "varchar" | "text" | "ntext" | "xml" | "json" | "vector", _) => "nvarchar(max)",
             ("money" | "smallmoney", _) => "decimal(19,4)",
             ("binary" | "varbinary" | "timestamp", _) => return None,
-            _ if self.portable_type(Digits::Seven)? == "bytea" => "varbinary(max)",
+            _ if self.portable_type()? == "bytea" => "varbinary(max)",
             _ => return None,
         };
         Some(name.into())
@@ -128,9 +138,6 @@ impl Column {
             (Value::Bool(flag), _) => u8::from(*flag).to_string(),
             // With a space, the order of month and day would depend on the login's language.
             (Value::Text(text), "datetime" | "smalldatetime") => sql::text(&text.replace(' ', "T")),
-            (Value::Text(text), "datetimeoffset") if text.ends_with("+00") => {
-                sql::text(&format!("{text}:00"))
-            }
             (Value::Text(text), "char" | "varchar") => format!("({}){}", sql::text(text), self.collate()),
             (other, _) => sql::text(&other.to_string()),
         };
@@ -159,7 +166,7 @@ impl Column {
     }
 
     pub(crate) fn carrier_null(&self) -> ColumnData<'static> {
-        match self.portable_type(Digits::Seven).unwrap_or_default().as_str() {
+        match self.portable_type().unwrap_or_default().as_str() {
             "boolean" => ColumnData::Bit(None),
             "smallint" | "integer" | "bigint" => ColumnData::I64(None),
             "real" | "double precision" => ColumnData::F64(None),
@@ -188,7 +195,7 @@ mod tests {
             ("sql_variant", 8016, None, "c"),
         ] {
             let column = Column { base_type: base_type.into(), max_length, ..Column::default() };
-            assert_eq!(column.portable_type(Digits::Six).as_deref(), portable, "{base_type}");
+            assert_eq!(column.portable_type().as_deref(), portable, "{base_type}");
             assert_eq!(column.select("c"), select, "{base_type}");
         }
     }

@@ -18,4 +18,3 @@ pub use column::Column;
 pub use server::{Clock, Server};
 pub use status::{CaptureStatus, InstanceStatus, Status, TrackedStatus, TrackingStatus, status};
 pub use url::Url;
-pub use values::Digits;

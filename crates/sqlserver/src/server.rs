@@ -5,8 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use rowtide_db::{Error, ErrorKind, FromRow, Result, Value, tds};
 use tiberius::{ColumnData, QueryItem, ToSql, TokenRow};
 
-use crate::values::{self, Digits};
-use crate::{Column, Url};
+use crate::{Column, Url, values};
 
 /// In a deadlock the application wins, and no lock is waited for without end.
 const SETTINGS: &str = "SET NOCOUNT ON; SET XACT_ABORT OFF; SET QUOTED_IDENTIFIER ON; SET ANSI_WARNINGS ON;
@@ -19,8 +18,6 @@ const LARGEST_BULK_VALUE: usize = 32_000;
 pub struct Server {
     client: tds::Client,
     url: Url,
-    /// Of the times that it returns.
-    pub digits: Digits,
     allows_snapshots: bool,
 }
 
@@ -54,7 +51,7 @@ impl Server {
             )),
             _ => error,
         })?;
-        let mut server = Server { client, url: url.clone(), digits: Digits::Seven, allows_snapshots: false };
+        let mut server = Server { client, url: url.clone(), allows_snapshots: false };
         server.batch(SETTINGS)?;
         let state: i64 =
             server.query_one("SELECT snapshot_isolation_state FROM sys.databases WHERE name = DB_NAME()")?;
@@ -124,7 +121,7 @@ impl Server {
         let mut records = Vec::new();
         self.rows(batch, |row| {
             let names: Vec<_> = row.columns().iter().map(|column| column.name().to_owned()).collect();
-            let values = row.into_iter().map(|sent| values::portable(sent, Digits::Seven));
+            let values = row.into_iter().map(values::portable);
             records.push(names.into_iter().zip(values.collect::<Result<Vec<_>>>()?).collect());
             Ok(())
         })?;
@@ -133,10 +130,7 @@ impl Server {
 
     /// Hands the rows of all of a batch's results to `visit`, in constant memory.
     pub fn stream(&mut self, batch: &str, mut visit: impl FnMut(Vec<Value>) -> Result<()>) -> Result<()> {
-        let digits = self.digits;
-        self.rows(batch, |row| {
-            visit(row.into_iter().map(|sent| values::portable(sent, digits)).collect::<Result<_>>()?)
-        })
+        self.rows(batch, |row| visit(row.into_iter().map(values::portable).collect::<Result<_>>()?))
     }
 
     fn rows(&mut self, batch: &str, mut visit: impl FnMut(tiberius::Row) -> Result<()>) -> Result<()> {

@@ -1,31 +1,16 @@
 //! Values as PostgreSQL would give them.
 
-use jiff::civil::{DateTime, Time};
-use rowtide_db::{Error, Result, Value, tds};
+use jiff::civil::DateTime;
+use rowtide_db::{Result, Value, tds};
 use rowtide_model::tsql::SqlValue;
 use tiberius::ColumnData;
 
-/// How many digits of a second a reader can take. SQL Server has seven, and most others six.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Digits {
-    /// The seventh is cut off. Rounding it would take the last moment of 9999 into the year 10000.
-    Six = 6,
-    #[default]
-    Seven = 7,
+fn written(moment: DateTime) -> String {
+    format!("{} {}", moment.date(), moment.time())
 }
 
-impl Digits {
-    fn clock(self, time: Time) -> Time {
-        let spare = if self == Digits::Six { time.nanosecond() } else { 0 };
-        time - jiff::SignedDuration::from_nanos(spare.into())
-    }
-
-    fn moment(self, moment: DateTime) -> String {
-        format!("{} {}", moment.date(), self.clock(moment.time()))
-    }
-}
-
-pub(crate) fn portable(sent: ColumnData, digits: Digits) -> Result<Value> {
+/// A time keeps all its digits, and its offset. A `datetime` has the milliseconds that SQL Server shows.
+pub(crate) fn portable(sent: ColumnData) -> Result<Value> {
     // Widened to a double, 0.1 would print as 0.10000000149011612.
     if let ColumnData::F32(Some(number)) = sent {
         return Ok(Value::Number(format!("{number:?}")));
@@ -39,12 +24,12 @@ pub(crate) fn portable(sent: ColumnData, digits: Digits) -> Result<Value> {
         SqlValue::Text(text) => text.into(),
         SqlValue::Bytes(bytes) => bytes.into(),
         SqlValue::Date(date) => date.to_string().into(),
-        SqlValue::Time(time) => digits.clock(time).to_string().into(),
-        SqlValue::DateTime(moment) => digits.moment(moment).into(),
+        SqlValue::Time(time) => time.to_string().into(),
+        SqlValue::DateTime(moment) => written(moment).into(),
         SqlValue::DateTimeOffset(moment) => {
-            let utc =
-                moment.utc().ok_or_else(|| Error::failed("the server sent a time outside its range"))?;
-            format!("{}+00", digits.moment(utc)).into()
+            let sign = if moment.offset_minutes < 0 { '-' } else { '+' };
+            let minutes = moment.offset_minutes.unsigned_abs();
+            format!("{}{sign}{:02}:{:02}", written(moment.local), minutes / 60, minutes % 60).into()
         }
         SqlValue::Guid(guid) => guid.to_string().to_ascii_lowercase().into(),
     })
@@ -68,5 +53,22 @@ pub(crate) struct Parameter(pub ColumnData<'static>);
 impl tiberius::ToSql for Parameter {
     fn to_sql(&self) -> ColumnData<'_> {
         self.0.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rowtide_model::tsql::time;
+
+    use super::*;
+
+    #[test]
+    fn each_tick_of_a_datetime_has_a_text_that_gives_it_back() {
+        let last_second = (86_400 - 1) * 300;
+        for tick in (0..300).chain(last_second..last_second + 300) {
+            let sent = ColumnData::DateTime(Some(tiberius::time::DateTime::new(45_000, tick)));
+            let moment: DateTime = portable(sent).unwrap().to_string().parse().unwrap();
+            assert_eq!((time::ticks(moment.time()), moment.microsecond()), (tick.into(), 0));
+        }
     }
 }

@@ -26,7 +26,7 @@ mod upstream;
 mod verify;
 
 pub use definition::{
-    FeedKind, Mask, Mode, Names, OnGap, OnReject, Outline, Request, TableOutline, define, preview,
+    FeedKind, Mask, Mode, Names, OnGap, OnReject, Outline, Request, TableOutline, Times, define, preview,
 };
 pub use finish::{Finished, finish};
 pub use mask::MaskKey;

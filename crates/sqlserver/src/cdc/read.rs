@@ -40,9 +40,9 @@ pub fn changes_query(
     let is_set =
         |captured: &Captured| format!("sys.fn_cdc_is_bit_set({}, c.__$update_mask) = 1", captured.ordinal);
     // To a case-blind index, a key that goes from 'a' to 'A' is updated. To others it is a new key.
-    let text_keys =
-        instance.key.iter().map(|&place| &instance.columns[place]).filter(|it| it.column.is_text());
-    let is_respelled = text_keys.map(is_set).chain(["1 = 0".into()]).collect::<Vec<_>>().join(" OR ");
+    let spelled =
+        instance.key.iter().map(|&place| &instance.columns[place]).filter(|it| it.column.has_spellings());
+    let is_respelled = spelled.map(is_set).chain(["1 = 0".into()]).collect::<Vec<_>>().join(" OR ");
     let is_filled_in = |captured: &Captured| {
         wants_old_images && (captured.column.is_large() || captured.column.is_legacy_large())
     };

@@ -239,6 +239,7 @@ impl<'a> Draft<'a> {
         definition.url = self.address.url().into();
         definition.from = self.server.as_ref().map(|server| server.storable().into());
         definition.names = request.names.unwrap_or(definition.names);
+        definition.times = request.times.unwrap_or(definition.times);
         let naming = definition.naming();
         definition.on_gap = request.on_gap.unwrap_or(definition.on_gap);
         definition.on_reject = request.on_reject.unwrap_or(definition.on_reject);

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::columns::{KnownColumn, KnownTable};
 pub use self::define::{Outline, TableOutline, define, preview};
-pub use self::request::{FeedKind, Mask, Mode, Names, OnGap, OnReject, Request};
+pub use self::request::{FeedKind, Mask, Mode, Names, OnGap, OnReject, Request, Times};
 use crate::feed::Source;
 use crate::upstream::Naming;
 
@@ -31,6 +31,7 @@ pub(crate) struct Definition {
     pub on_reject: OnReject,
     pub schema: Option<String>,
     pub names: Names,
+    pub times: Times,
     pub patterns: Vec<Selection>,
     /// Set by the first mask or column list. From then on, no column comes in unless it is named.
     pub is_restricted: bool,
@@ -50,6 +51,7 @@ impl Definition {
             on_reject: OnReject::default(),
             schema: None,
             names: Names::default(),
+            times: Times::default(),
             patterns: Vec::new(),
             is_restricted: false,
             tables: BTreeMap::new(),

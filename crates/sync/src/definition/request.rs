@@ -102,6 +102,20 @@ impl Names {
 }
 
 choice! {
+    /// What becomes of a SQL Server's seventh digit of a second, and of its offsets from UTC.
+    #[derive(Default)]
+    Times {
+        /// They arrive, or the sync stops at the first that the target's type cannot hold.
+        #[default]
+        Exact = "exact",
+        /// The digit is cut off, and the moment is given in UTC. No key is cut.
+        Cut = "cut",
+        /// The columns that may have them become text.
+        Text = "text",
+    }
+}
+
+choice! {
     #[derive(Default)]
     Mask {
         #[default]
@@ -136,6 +150,7 @@ pub struct Request {
     pub on_reject: Option<OnReject>,
     pub schema: Option<String>,
     pub names: Option<Names>,
+    pub times: Option<Times>,
     /// Only these.
     pub columns: Vec<String>,
     pub exclude_columns: Vec<String>,

@@ -102,7 +102,7 @@ pub(crate) fn copy(db: &mut Connection, chunk: &Chunk) -> Result<(Rows, Option<C
             extraction.inputs().iter().map(input).collect::<Vec<_>>().join(", "),
             extraction.condition(),
         );
-        Ok((extraction.read(db, &query, &extraction.hashed_places(lead.len()), &Spool::default())?, last))
+        Ok((extraction.read(db, &query, &extraction.layout(lead.len()), &Spool::default())?, last))
     });
     outcome.map_err(|error| match error.kind() {
         ErrorKind::Denied => (error.context(format!("cannot copy {}", source.name))).fix(

@@ -6,6 +6,7 @@ mod chunks;
 mod portion;
 mod reading;
 pub(crate) mod sql_server;
+mod times;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ pub(crate) struct Extraction {
     /// One for each of the source's columns.
     known: Vec<KnownColumn>,
     filter: Option<String>,
+    times: Vec<times::Fitting>,
     mode: Mode,
     /// Whether every column's binary form reads back.
     offers_binary: bool,
@@ -51,6 +53,7 @@ impl Extraction {
             let mut collations = catalog::collations(db.home(), &source.name)?;
             source.columns.iter_mut().for_each(|column| column.collation = collations.remove(&column.name));
         }
+        let times = times::plan(&mut source, &table.columns, definition.times, db.has_coarse_target());
         let form = match (definition.mode, nature) {
             (Mode::History, _) | (_, Nature::Stream) => Form::Events,
             (Mode::Mirror, _) => Form::Mirror,
@@ -91,6 +94,7 @@ impl Extraction {
             habits: Habits::default(),
             known: table.columns.clone(),
             filter: table.filter.clone(),
+            times,
             mode: definition.mode,
             encoding: Encoding::Values,
             mask_key: None,
@@ -125,7 +129,9 @@ impl Extraction {
     /// All that decides which rows and values the target gets, besides the shape.
     pub fn recipe(&self) -> String {
         let masked = self.included().filter(|(_, known)| known.mask != Mask::None);
-        json::write(&(&self.filter, masked.map(|(_, known)| (known.id, known.mask)).collect::<Vec<_>>()))
+        let masks: Vec<_> = masked.map(|(_, known)| (known.id, known.mask)).collect();
+        let times: Vec<_> = self.times.iter().map(times::Fitting::recipe).collect();
+        json::write(&(&self.filter, masks, times))
     }
 
     /// The ids of all of the source's columns.
@@ -177,10 +183,8 @@ impl Extraction {
         let column = &self.source.columns[place];
         if let Some(native) = &column.native {
             return match self.known[place].mask {
-                Mask::Null => "NULL".into(),
-                _ if native.has_seven_digits() && column.type_name == "text" => {
-                    format!("CONVERT(nvarchar(34), {}, 121)", alias(place))
-                }
+                // T-SQL refuses a `CASE` whose only result is a bare NULL.
+                Mask::Null => "CAST(NULL AS int)".into(),
                 _ => native.select(&alias(place)),
             };
         }

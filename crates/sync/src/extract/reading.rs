@@ -15,6 +15,14 @@ use crate::upstream::Upstream;
 /// A commit time as it was read, and parsed. The rows of a transaction share it.
 pub(super) type LastTime = (Value, Value);
 
+/// What is where in the rows of a query.
+#[derive(Default)]
+pub(super) struct Layout {
+    hashed: Vec<usize>,
+    /// How many fields come before the table's columns, if the rows have all of those.
+    lead: Option<usize>,
+}
+
 /// One table's changes, read but not yet folded.
 pub(crate) struct Changed {
     rows: Rows,
@@ -67,7 +75,7 @@ impl Extraction {
         }
         let select = [&lead[..], &outputs].concat().join(", ");
         let query = format!("SELECT {select} FROM ({}) r WHERE {condition} {}", changes.query, changes.order);
-        let rows = self.read(db, &query, &self.hashed_places(lead.len()), spool)?;
+        let rows = self.read(db, &query, &self.layout(lead.len()), spool)?;
         Ok(Changed { rows, place, has_old_images: changes.has_old_images })
     }
 
@@ -109,29 +117,30 @@ impl Extraction {
         let select = key.iter().map(|&place| self.output(place)).collect::<Vec<_>>().join(", ");
         let hashed: Vec<_> =
             (0..key.len()).filter(|&part| self.known[key[part]].mask == Mask::Hash).collect();
-        self.read(db, &format!("SELECT {select} FROM ({}) r", changes.query), &hashed, &Spool::default())
+        let query = format!("SELECT {select} FROM ({}) r", changes.query);
+        self.read(db, &query, &Layout { hashed, lead: None }, &Spool::default())
     }
 
     /// One event with these first columns and no values.
     pub fn empty_event(&self, db: &mut impl Upstream, lead: &[String]) -> Result<Rows> {
         let select = lead.iter().map(String::as_str).chain(self.shape.data().map(|_| "NULL"));
         let query = format!("SELECT {}", select.collect::<Vec<_>>().join(", "));
-        self.read(db, &query, &[], &Spool::default())
+        self.read(db, &query, &Layout::default(), &Spool::default())
     }
 
-    pub(super) fn hashed_places(&self, lead: usize) -> Vec<usize> {
+    pub(super) fn layout(&self, lead: usize) -> Layout {
         let places = self.included().enumerate().filter(|(_, (_, known))| known.mask == Mask::Hash);
-        places.map(|(place, _)| lead + place).collect()
+        Layout { hashed: places.map(|(place, _)| lead + place).collect(), lead: Some(lead) }
     }
 
     pub(super) fn read(
         &self,
         db: &mut impl Upstream,
         query: &str,
-        hashed: &[usize],
+        layout: &Layout,
         spool: &Spool,
     ) -> Result<Rows> {
-        let mut writer = Writer::new(spool, self.encoding);
+        let (mut writer, hashed) = (Writer::new(spool, self.encoding), &layout.hashed);
         match self.encoding {
             Encoding::PostgresBinary if hashed.is_empty() => {
                 bulk::read_binary(db.home(), query, |row| writer.row(row))?
@@ -150,7 +159,7 @@ impl Extraction {
             })?,
             Encoding::Values => {
                 let mut last_time = LastTime::default();
-                db.stream(query, |row| self.write(&mut writer, row, hashed, &mut last_time))?
+                db.stream(query, |row| self.write(&mut writer, row, layout, &mut last_time))?
             }
         }
         writer.finish()
@@ -160,10 +169,13 @@ impl Extraction {
         &self,
         writer: &mut Writer,
         mut row: Vec<Value>,
-        hashed: &[usize],
+        layout: &Layout,
         last_time: &mut LastTime,
     ) -> Result<()> {
-        hashed.iter().for_each(|&place| self.mask_key().hide(&mut row[place]));
+        layout.hashed.iter().for_each(|&place| self.mask_key().hide(&mut row[place]));
+        if let Some(lead) = layout.lead {
+            self.fit_times(&mut row[lead..])?;
+        }
         let mut leads = self.shape.columns.iter().take_while(|field| field.id == 0);
         let time = leads.position(|field| field.name == meta::COMMIT_TIME);
         if let Some(time) = time.filter(|_| row.len() == self.shape.columns.len()) {

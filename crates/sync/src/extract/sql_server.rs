@@ -38,7 +38,7 @@ impl Extraction {
 pub(super) fn admit(extraction: &Extraction) -> Result<()> {
     for (place, _) in extraction.included() {
         let (column, table) = (extraction.native(place), &extraction.source.name);
-        let flaw = match column.portable_type(Default::default()) {
+        let flaw = match column.portable_type() {
             None => "its values have no one type",
             _ if column.is_legacy_large() && extraction.mode == Mode::History => {
                 "SQL Server captures no old values of it, which a history needs"
@@ -89,7 +89,7 @@ pub(crate) fn copy(server: &mut Server, chunk: &Chunk) -> Result<(Rows, Option<C
     );
     let in_row = |part: &usize| extraction.included().position(|(place, _)| place == *part);
     let key_in_row: Vec<_> = key.iter().filter_map(in_row).map(|place| lead.len() + place).collect();
-    let (spool, hashed) = (Spool::default(), extraction.hashed_places(lead.len()));
+    let (spool, layout) = (Spool::default(), extraction.layout(lead.len()));
     let (mut writer, mut last, mut count) = (Writer::new(&spool, Encoding::Values), Vec::new(), 0);
     let mut last_time = Default::default();
     server.stream(&query, |row| {
@@ -99,7 +99,7 @@ pub(crate) fn copy(server: &mut Server, chunk: &Chunk) -> Result<(Rows, Option<C
             return Ok(());
         }
         last = key_in_row.iter().map(|&place| row[place].clone()).collect();
-        extraction.write(&mut writer, row, &hashed, &mut last_time)
+        extraction.write(&mut writer, row, &layout, &mut last_time)
     })?;
     Ok((writer.finish()?, (count == most).then(|| Cursor::new(&last))))
 }

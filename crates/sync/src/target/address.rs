@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rowtide_db::{Error, Location, Result, Stop, without_password};
 use rowtide_model::TableName;
-use rowtide_sqlserver::{Digits, Url};
+use rowtide_sqlserver::Url;
 
 use super::database::Database;
 use super::json_lines::JsonLines;
@@ -101,12 +101,12 @@ impl Address {
         }
     }
 
-    /// How much of a SQL Server's times it holds.
-    pub(crate) fn digits(&self) -> Digits {
+    /// Whether its times are counts of microseconds, with no seventh digit and no offset.
+    pub(crate) fn has_coarse_times(&self) -> bool {
         match &self.kind {
-            Kind::Database(Location::Postgres(_)) => Digits::Six,
-            Kind::Service(service) => service.digits(),
-            _ => Digits::Seven,
+            Kind::Database(location) => matches!(location, Location::Postgres(_)),
+            Kind::Service(service) => service.has_coarse_times(),
+            _ => false,
         }
     }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use rowtide_db::{Error, Result, Stop};
 use rowtide_model::TableName;
-use rowtide_sqlserver::Digits;
 
 use super::{Nature, Target, meilisearch, webhook};
 use crate::Job;
@@ -20,9 +19,9 @@ pub(super) trait Service: fmt::Display + Send + Sync {
         Nature::Stream
     }
 
-    /// How much of a SQL Server's times it holds.
-    fn digits(&self) -> Digits {
-        Digits::Seven
+    /// Whether its times are counts of microseconds.
+    fn has_coarse_times(&self) -> bool {
+        false
     }
 
     /// What the service calls a table.

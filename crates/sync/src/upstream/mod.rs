@@ -33,6 +33,11 @@ pub(crate) trait Upstream: Sized {
     /// Whose types its columns and values have.
     fn engine(&self) -> Engine;
 
+    /// Whether its times may hold more than the target's do.
+    fn has_coarse_target(&self) -> bool {
+        false
+    }
+
     /// What targets know it by.
     fn id(&mut self) -> Result<String>;
 

@@ -19,6 +19,7 @@ const NAME_ERRORS: [&str; 2] = ["207", "208"];
 pub(crate) struct SqlServer {
     pub server: Server,
     home: Connection,
+    has_coarse_target: bool,
 }
 
 /// The database that keeps a sync from SQL Server: that of `--state`, or else the target.
@@ -34,9 +35,8 @@ pub fn home_of(to: Option<&str>, state: Option<&str>) -> Result<Location> {
 
 impl SqlServer {
     pub fn open(home: &Location, url: &Url, target: &Address) -> Result<SqlServer> {
-        let mut server = Server::connect(url)?;
-        server.digits = target.digits();
-        Ok(SqlServer { server, home: home.connect()? })
+        let has_coarse_target = target.has_coarse_times();
+        Ok(SqlServer { server: Server::connect(url)?, home: home.connect()?, has_coarse_target })
     }
 }
 
@@ -59,6 +59,10 @@ impl Upstream for SqlServer {
         Engine::Postgres
     }
 
+    fn has_coarse_target(&self) -> bool {
+        self.has_coarse_target
+    }
+
     fn id(&mut self) -> Result<String> {
         self.server.identity()
     }
@@ -76,7 +80,7 @@ impl Upstream for SqlServer {
 
     fn unfed(&mut self, name: &TableName, kind: FeedKind) -> Result<Option<Source>> {
         let table = catalog::describe(&mut self.server, name)?;
-        Ok(table.map(|table| feed::sql_server::unfed(&table, kind, self.server.digits)))
+        Ok(table.map(|table| feed::sql_server::unfed(&table, kind)))
     }
 
     fn check(&mut self, extraction: &Extraction) -> Result<()> {

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use rowtide::config::{self, Config};
-use rowtide::sync::{FeedKind, Mask, Mode, Names, OnGap, OnReject, Outline, Request, Until};
+use rowtide::sync::{FeedKind, Mask, Mode, Names, OnGap, OnReject, Outline, Request, Times, Until};
 use rowtide::{Error, Result, syncs};
 
 use super::manage_syncs;
@@ -73,6 +73,9 @@ struct Options {
     /// keep, or lower for the target's names in lower case [default: keep]
     #[arg(long, value_name = "CASE")]
     names: Option<Names>,
+    /// From SQL Server, a seventh digit of a second and an offset: exact, cut or text [default: exact]
+    #[arg(long, value_name = "FORM")]
+    times: Option<Times>,
     /// Sync only these columns
     #[arg(long, value_name = "[TABLE.]COLUMN", value_delimiter = ',')]
     columns: Vec<String>,
@@ -154,6 +157,7 @@ impl TryFrom<Options> for Request {
             on_reject: options.on_reject,
             schema: options.schema,
             names: options.names,
+            times: options.times,
             columns: options.columns,
             exclude_columns: options.exclude_columns,
             add_columns: options.add_columns,

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use rowtide_db::{Error, ErrorKind, Result, Stop, Value};
 use rowtide_model::{Lsn, TableName};
 use rowtide_sqlserver::cdc::{self, Instance, Start, Watch, jobs};
-use rowtide_sqlserver::{Digits, sql};
+use rowtide_sqlserver::sql;
 
 use crate::feed::capture::{load_seqval, lsn};
 use crate::feed::{Backlog, Changes, Feed, Outlook, Position, Reading, Source, Window};
@@ -54,10 +54,10 @@ fn choose(instances: &[Instance], held: Option<(i32, Position)>) -> Detail {
     }
 }
 
-fn source(detail: Detail, digits: Digits) -> Source {
+fn source(detail: Detail) -> Source {
     let instance = &detail.instance;
     let columns: Vec<_> = instance.columns.iter().map(|captured| &captured.column).collect();
-    let unfed = super::source(&instance.table, &columns, instance.key.clone(), digits);
+    let unfed = super::source(&instance.table, &columns, instance.key.clone());
     Source {
         id: instance.id,
         lineage: format!("cdc {}", instance.table_id),
@@ -88,7 +88,7 @@ impl Feed<SqlServer> for Capture {
     ) -> Result<Vec<Source>> {
         let instances = cdc::instances(&mut db.server, wanted)?;
         let tables = instances.chunk_by(|a, b| a.table_id == b.table_id);
-        Ok(tables.map(|own| source(choose(own, held(&own[0].table)), db.server.digits)).collect())
+        Ok(tables.map(|own| source(choose(own, held(&own[0].table)))).collect())
     }
 
     fn outlook(&self, db: &mut SqlServer, source: &Source, from: Position, _: Position) -> Result<Outlook> {

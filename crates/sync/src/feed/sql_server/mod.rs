@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rowtide_model::TableName;
+use rowtide_sqlserver::Column;
 use rowtide_sqlserver::catalog::Table;
-use rowtide_sqlserver::{Column, Digits};
 
 use super::{Feed, Source, SourceColumn};
 use crate::definition::FeedKind;
@@ -29,26 +29,22 @@ pub(crate) fn open(kind: FeedKind) -> Box<dyn Feed<SqlServer>> {
 }
 
 /// The table as a feed would have it.
-pub(crate) fn unfed(table: &Table, kind: FeedKind, digits: Digits) -> Source {
+pub(crate) fn unfed(table: &Table, kind: FeedKind) -> Source {
     let is_offered = |column: &&Column| kind == FeedKind::Tracking || !column.is_computed;
     let columns: Vec<_> = table.columns.iter().filter(is_offered).collect();
     let key = table.primary_key().iter().map(|name| columns.iter().position(|column| column.name == *name));
-    source(&table.name, &columns, key.collect::<Option<_>>().unwrap_or_default(), digits)
+    source(&table.name, &columns, key.collect::<Option<_>>().unwrap_or_default())
 }
 
-fn source(name: &TableName, columns: &[&Column], key: Vec<usize>, digits: Digits) -> Source {
-    let column = |(place, column): (usize, &&Column)| {
-        // Two keys must not become one.
-        let is_cut_key = digits == Digits::Six && column.has_seven_digits() && key.contains(&place);
-        SourceColumn {
-            id: column.id,
-            name: column.name.clone(),
-            declared_type: column.declared_type(),
-            type_name: column.portable_type(digits).filter(|_| !is_cut_key).unwrap_or_else(|| "text".into()),
-            may_hide_values: true,
-            collation: None,
-            native: Some((*column).clone()),
-        }
+fn source(name: &TableName, columns: &[&Column], key: Vec<usize>) -> Source {
+    let column = |column: &&Column| SourceColumn {
+        id: column.id,
+        name: column.name.clone(),
+        declared_type: column.declared_type(),
+        type_name: column.portable_type().unwrap_or_else(|| "text".into()),
+        may_hide_values: true,
+        collation: None,
+        native: Some((*column).clone()),
     };
     // DDL makes no change rows. Of all changes to a column, only a new length surely keeps its values.
     let mark = |column: &&Column| match &*column.base_type {
@@ -62,7 +58,7 @@ fn source(name: &TableName, columns: &[&Column], key: Vec<usize>, digits: Digits
         table_id: 0,
         lineage: String::new(),
         origin: None,
-        columns: columns.iter().enumerate().map(column).collect(),
+        columns: columns.iter().map(column).collect(),
         key,
         key_is_deferrable: false,
         rewrite_marks: [marks.clone(), marks],

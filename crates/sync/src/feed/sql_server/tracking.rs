@@ -38,9 +38,8 @@ impl Feed<SqlServer> for Tracking {
         wanted: &dyn Fn(&TableName) -> bool,
         _: &dyn Fn(&TableName) -> Option<(i32, Position)>,
     ) -> Result<Vec<Source>> {
-        let digits = db.server.digits;
         let source = |tracked: Tracked| {
-            let (id, unfed) = (tracked.table.id, super::unfed(&tracked.table, FeedKind::Tracking, digits));
+            let (id, unfed) = (tracked.table.id, super::unfed(&tracked.table, FeedKind::Tracking));
             Source {
                 id,
                 lineage: format!("tracking {id} {}", tracked.begin_version),

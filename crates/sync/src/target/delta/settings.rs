@@ -65,8 +65,8 @@ impl Service for Settings {
         format!("{}/{}", plain(&table.schema), plain(&table.table))
     }
 
-    fn digits(&self) -> rowtide_sqlserver::Digits {
-        rowtide_sqlserver::Digits::Six
+    fn has_coarse_times(&self) -> bool {
+        true
     }
 
     fn check(&self, _: &Definition) -> Result<()> {

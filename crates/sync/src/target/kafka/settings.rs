@@ -113,10 +113,6 @@ impl Service for Settings {
         plain_name(&format!("{}.{}.{}", self.prefix, table.schema, table.table), "._-")
     }
 
-    fn digits(&self) -> rowtide_sqlserver::Digits {
-        rowtide_sqlserver::Digits::Six
-    }
-
     fn check(&self, _: &Definition) -> Result<()> {
         self.client_config()?.create_native_config().map(drop).map_err(super::producer::misconfigured)
     }

@@ -43,15 +43,18 @@ pub(super) fn definition(column: &Column) -> String {
 }
 
 /// The condition that `t` and `s` have one value in a column. `=` may overlook letter case, and always
-/// overlooks spaces at the end.
+/// overlooks an offset, and spaces or zeros at the end.
 pub(super) fn is_equal(column: &Column) -> String {
     let [t, s] = ["t", "s"].map(|alias| column.select(&format!("{alias}.{}", quote(&column.name))));
-    match column.collation {
-        Some(_) => format!("{t} COLLATE {} = {s} AND DATALENGTH({t}) = DATALENGTH({s})", types::EXACT),
-        None if column.carrier().starts_with("varbinary") => {
-            format!("{t} = {s} AND DATALENGTH({t}) = DATALENGTH({s})")
-        }
-        None => format!("{t} = {s}"),
+    let is_as_long = format!("DATALENGTH({t}) = DATALENGTH({s})");
+    if column.carrier().starts_with("varbinary") {
+        format!("{t} = {s} AND {is_as_long}")
+    } else if column.collation.is_some() || column.is_large() {
+        format!("{t} COLLATE {} = {s} AND {is_as_long}", types::EXACT)
+    } else if column.has_offset() {
+        format!("{t} = {s} AND DATEPART(TZOFFSET, {t}) = DATEPART(TZOFFSET, {s})")
+    } else {
+        format!("{t} = {s}")
     }
 }
 
@@ -119,7 +122,7 @@ impl Table {
     /// target confuses, the second is refused and does not replace the first.
     pub fn same_key(&self) -> String {
         let same = |column: &Column| match format!("t.{0} = s.{0}", quote(&column.name)) {
-            indexed if column.is_text() => format!("{indexed} AND {}", is_equal(column)),
+            indexed if column.has_spellings() => format!("{indexed} AND {}", is_equal(column)),
             indexed => indexed,
         };
         self.key().map(same).collect::<Vec<_>>().join(" AND ")
