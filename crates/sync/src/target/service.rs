@@ -72,3 +72,23 @@ fn not_built(feature: &str) -> Error {
         "run `cargo install --locked --path crates/rowtide --features {feature}`; `--features full` has every target"
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_without_a_target_says_how_to_get_it() {
+        for (feature, url, is_built) in [
+            ("kafka", "kafka://localhost", cfg!(feature = "kafka")),
+            ("delta", "delta+file:///lake", cfg!(feature = "delta")),
+        ] {
+            let advice = not_built(feature).to_string();
+            assert!(
+                advice
+                    .contains(&format!("cargo install --locked --path crates/rowtide --features {feature}"))
+            );
+            assert_eq!(parse(url).err().map(|error| error.to_string()), (!is_built).then_some(advice));
+        }
+    }
+}

@@ -7,8 +7,8 @@ use rowtide_db::{Error, Result, Value};
 use rowtide_model::Lsn;
 use serde_json::{Value as Json, json};
 
-use super::Settings;
 use super::fields::{Kind, field, with};
+use super::{Settings, sql_server};
 use crate::json;
 use crate::shape::{Shape, meta};
 use crate::target::event::place_in_log;
@@ -26,6 +26,7 @@ pub(super) struct Envelope<'a> {
     wrappers: [String; 3],
     /// The members of `source` that are the same in all events.
     source: String,
+    is_from_sql_server: bool,
 }
 
 /// A change as Debezium sees it.
@@ -40,14 +41,26 @@ pub(super) struct Change<'a> {
 
 impl<'a> Envelope<'a> {
     pub fn new(settings: &Settings, database: &str, shape: &'a Shape) -> Envelope<'a> {
+        let is_from_sql_server = settings.server_database.is_some();
         let column = |field: &crate::shape::Field| {
-            (format!("{}:", json::write(&field.name)), Kind::of(shape.engine, &field.type_name))
+            let kind = match sql_server::Form::of(&field.type_name).filter(|_| is_from_sql_server) {
+                Some(form) => Kind::SqlServer(form),
+                None => Kind::of(shape.engine, &field.type_name),
+            };
+            (format!("{}:", json::write(&field.name)), kind)
         };
-        let source = json!({
-            "version": env!("CARGO_PKG_VERSION"), "connector": shape.engine.pick("postgresql", "sqlite"),
-            "name": settings.prefix, "db": database, "schema": shape.name.schema, "table": shape.name.table,
-            "txId": null, "xmin": null, "origin": null, "origin_lsn": null,
+        let connector = match is_from_sql_server {
+            true => json!({ "connector": sql_server::CONNECTOR }),
+            false => json!({
+                "connector": shape.engine.pick("postgresql", "sqlite"),
+                "txId": null, "xmin": null, "origin": null, "origin_lsn": null,
+            }),
+        };
+        let place = json!({
+            "version": env!("CARGO_PKG_VERSION"), "name": settings.prefix,
+            "db": database, "schema": shape.name.schema, "table": shape.name.table,
         });
+        let source = with(place, connector);
         let mut envelope = Envelope {
             shape,
             topic: settings.name_of(&shape.name),
@@ -55,6 +68,7 @@ impl<'a> Envelope<'a> {
             data: (0..shape.columns.len()).filter(|&place| shape.columns[place].id != 0).collect(),
             commit_time: shape.columns.iter().position(|field| field.name == meta::COMMIT_TIME),
             wrappers: Default::default(),
+            is_from_sql_server,
             source: source.to_string().trim_end_matches('}').into(),
         };
         if settings.has_schemas {
@@ -90,7 +104,10 @@ impl<'a> Envelope<'a> {
             _ => out.extend(sent.as_bytes()),
         }
         write!(out, r#","snapshot":"{}","#, change.operation == 'r')?;
-        write_position(out, change.event)?;
+        match self.is_from_sql_server {
+            true => sql_server::write_position(out, change)?,
+            false => write_position(out, change.event)?,
+        }
         Ok(write!(out, r#"}},"transaction":null,"op":"{}"{sent}}}{}"#, change.operation, self.wrappers[2])?)
     }
 
@@ -109,7 +126,11 @@ impl<'a> Envelope<'a> {
         let column = &self.shape.columns[place];
         let cause =
             format!("column {}: Debezium's form of {} cannot hold the value", column.name, column.type_name);
-        refusal("Kafka", self.shape, row, &cause, "leave the column out with --exclude-columns")
+        let remedy = match self.columns[place].1 {
+            Kind::SqlServer(_) => "add --times cut for microseconds, or --times text",
+            _ => "leave the column out with --exclude-columns",
+        };
+        refusal("Kafka", self.shape, row, &cause, remedy)
     }
 
     fn row_schema(&self, places: &[usize], suffix: &str, is_optional: bool) -> Json {
@@ -125,8 +146,13 @@ impl<'a> Envelope<'a> {
         let order = ["total_order", "data_collection_order"].map(|name| field(name, "int64", false));
         let block = structure("event.block", true, [&[field("id", "string", false)][..], &order].concat());
         let transaction = with(block, json!({ "version": 1, "field": "transaction" }));
-        let mut fields =
-            vec![row("before"), row("after"), source_schema(), transaction, field("op", "string", false)];
+        let mut fields = vec![
+            row("before"),
+            row("after"),
+            source_schema(self.is_from_sql_server),
+            transaction,
+            field("op", "string", false),
+        ];
         fields.extend(["ts_ms", "ts_us", "ts_ns"].map(|name| field(name, "int64", true)));
         with(structure(&format!("{}.Envelope", self.topic), false, fields), json!({ "version": 2 }))
     }
@@ -146,6 +172,16 @@ pub(super) fn times(time: Timestamp) -> String {
     text
 }
 
+fn position_fields() -> Vec<Json> {
+    vec![
+        field("txId", "int64", true),
+        field("lsn", "int64", true),
+        field("xmin", "int64", true),
+        field("origin", "string", true),
+        field("origin_lsn", "int64", true),
+    ]
+}
+
 fn write_position(out: &mut Vec<u8>, event: &[Value]) -> std::io::Result<()> {
     match (place_in_log(event).map(|lsn| lsn.map(Lsn::position)), &event[0]) {
         ([Some(commit), Some(place)], _) => {
@@ -160,10 +196,10 @@ fn structure(name: &str, is_optional: bool, fields: Vec<Json>) -> Json {
     json!({ "type": "struct", "fields": fields, "optional": is_optional, "name": name })
 }
 
-fn source_schema() -> Json {
+fn source_schema(is_from_sql_server: bool) -> Json {
     let allowed = "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental";
     let snapshot = json!({ "name": "io.debezium.data.Enum", "version": 1, "parameters": { "allowed": allowed }, "default": "false" });
-    let fields = vec![
+    let mut fields = vec![
         field("version", "string", false),
         field("connector", "string", false),
         field("name", "string", false),
@@ -175,12 +211,12 @@ fn source_schema() -> Json {
         field("ts_ns", "int64", true),
         field("schema", "string", false),
         field("table", "string", false),
-        field("txId", "int64", true),
-        field("lsn", "int64", true),
-        field("xmin", "int64", true),
-        field("origin", "string", true),
-        field("origin_lsn", "int64", true),
     ];
-    let source = structure("io.debezium.connector.postgresql.Source", false, fields);
+    let (connector, position) = match is_from_sql_server {
+        true => (sql_server::CONNECTOR, sql_server::position_fields()),
+        false => ("postgresql", position_fields()),
+    };
+    fields.extend(position);
+    let source = structure(&format!("io.debezium.connector.{connector}.Source"), false, fields);
     with(source, json!({ "version": 1, "field": "source" }))
 }

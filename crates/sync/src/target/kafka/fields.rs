@@ -11,6 +11,7 @@ use serde_json::{Value as Json, json};
 use super::conversions::{
     bits, duration, money, point, time_of_day, twos_complement, zoned_time, zoned_timestamp,
 };
+use super::sql_server;
 use crate::target::arrays;
 use crate::target::parsing::{self, Decimal};
 
@@ -42,6 +43,7 @@ pub(super) enum Kind {
     Bits(u32),
     Point,
     Array(Box<Kind>, ColumnType),
+    SqlServer(sql_server::Form),
 }
 
 /// In microseconds.
@@ -131,6 +133,10 @@ impl Kind {
                     json!({ "fields": fields, "doc": "Geometry (POINT)" }),
                 )
             }
+            Kind::SqlServer(form) => match form.schema() {
+                (kind, Some(name)) => named(kind, name),
+                (kind, None) => plain(kind),
+            },
             Kind::Array(element, _) => with(plain("array"), json!({ "items": element.schema(true) })),
         }
     }
@@ -177,6 +183,7 @@ impl Kind {
             }
             (Kind::ZonedTime, _) => zoned_time(text)?.into(),
             (Kind::Duration, _) => duration(text)?.into(),
+            (Kind::SqlServer(form), _) => form.convert(text)?,
             (Kind::Bit, _) => (text == "1").into(),
             (Kind::Bits(_), _) => return write_bytes(out, &bits(text)),
             (Kind::Bytes, _) => return write_bytes(out, text.as_bytes()),

@@ -9,6 +9,7 @@ mod envelope;
 mod fields;
 mod producer;
 mod settings;
+mod sql_server;
 
 use std::sync::Arc;
 
@@ -40,7 +41,7 @@ impl Kafka {
         let database =
             job.server.as_ref().map_or_else(|| job.source.label(), |server| server.database().into());
         Ok(Kafka {
-            settings: settings.clone(),
+            settings: settings.reading(job.server.as_ref()),
             database,
             producer: Producer::open(settings, stop)?,
             bookmark: Bookmark::open(job)?,

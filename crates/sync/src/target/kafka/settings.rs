@@ -5,6 +5,7 @@ use std::fmt;
 use rdkafka::ClientConfig;
 use rowtide_db::{Error, Result, Stop};
 use rowtide_model::TableName;
+use rowtide_sqlserver::Url;
 
 use super::Kafka;
 use crate::Job;
@@ -31,6 +32,8 @@ pub struct Settings {
     password: Secret,
     properties: Vec<(&'static str, String)>,
     pub(super) prefix: String,
+    /// The source's name, if that is a SQL Server. Its topics have it after the prefix.
+    pub(super) server_database: Option<String>,
     pub(super) has_schemas: bool,
     pub(super) has_tombstones: bool,
     pub(super) message_bytes: u64,
@@ -54,6 +57,7 @@ impl Settings {
             brokers: brokers.into(),
             user: login.user,
             prefix: prefix.into(),
+            server_database: None,
             has_schemas: flag(&mut options, "schemas")?,
             has_tombstones: flag(&mut options, "tombstones")?,
             message_bytes: options.number("message.max.bytes", 1000..=100_000_000, 1_000_000)?,
@@ -61,6 +65,11 @@ impl Settings {
             properties: PROPERTIES.into_iter().filter_map(|name| Some((name, options.text(name)?))).collect(),
         };
         options.finish().map(|()| settings)
+    }
+
+    /// For a sync that reads this SQL Server, if any.
+    pub(super) fn reading(&self, server: Option<&Url>) -> Settings {
+        Settings { server_database: server.map(|server| server.database().into()), ..self.clone() }
     }
 
     pub(super) fn client_config(&self) -> Result<ClientConfig> {
@@ -110,7 +119,8 @@ impl Service for Settings {
     }
 
     fn name_of(&self, table: &TableName) -> String {
-        plain_name(&format!("{}.{}.{}", self.prefix, table.schema, table.table), "._-")
+        let database = self.server_database.as_ref().map_or(String::new(), |name| format!("{name}."));
+        plain_name(&format!("{}.{database}{}.{}", self.prefix, table.schema, table.table), "._-")
     }
 
     fn check(&self, _: &Definition) -> Result<()> {
