@@ -1,10 +1,11 @@
 use std::collections::HashMap;
 
 use futures_util::TryStreamExt;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use rowtide_db::{Error, ErrorKind, FromRow, Result, Value, tds};
 use tiberius::{ColumnData, QueryItem, ToSql, TokenRow};
 
+use crate::cdc::Calendar;
 use crate::{Column, Url, values};
 
 /// In a deadlock the application wins, and no lock is waited for without end.
@@ -19,27 +20,16 @@ pub struct Server {
     client: tds::Client,
     url: Url,
     allows_snapshots: bool,
+    /// As it was last read.
+    pub(crate) calendar: Option<Calendar>,
 }
 
-/// The server's clock. Change Data Capture stamps everything with its local time.
+/// The server's clock.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     pub now: Timestamp,
     /// East of UTC.
     pub offset_minutes: i64,
-}
-
-impl Clock {
-    /// The moment of a local time that was read as if it were UTC. The offset is today's.
-    pub fn moment(self, local: Timestamp) -> Timestamp {
-        local - SignedDuration::from_mins(self.offset_minutes)
-    }
-
-    /// A moment as a local `datetime`, in T-SQL.
-    pub fn literal(self, moment: Timestamp) -> String {
-        let local = moment + SignedDuration::from_mins(self.offset_minutes);
-        format!("CAST('{}' AS datetime)", local.strftime("%Y-%m-%dT%H:%M:%S%.3f"))
-    }
 }
 
 impl Server {
@@ -51,7 +41,7 @@ impl Server {
             )),
             _ => error,
         })?;
-        let mut server = Server { client, url: url.clone(), allows_snapshots: false };
+        let mut server = Server { client, url: url.clone(), allows_snapshots: false, calendar: None };
         server.batch(SETTINGS)?;
         let state: i64 =
             server.query_one("SELECT snapshot_isolation_state FROM sys.databases WHERE name = DB_NAME()")?;

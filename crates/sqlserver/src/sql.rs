@@ -1,5 +1,6 @@
 //! Pieces of T-SQL. Identifiers take double quotes, as [`quote`] writes them.
 
+use jiff::Timestamp;
 use rowtide_db::quote;
 use rowtide_model::TableName;
 pub use rowtide_model::tsql::text_literal as text;
@@ -10,6 +11,11 @@ pub fn table(name: &TableName) -> String {
 
 pub fn bytes(bytes: &[u8]) -> String {
     format!("0x{}", hex::encode_upper(bytes))
+}
+
+/// A `datetime` that shows what a clock in UTC does at this moment.
+pub(crate) fn datetime(moment: Timestamp) -> String {
+    format!("CAST('{}' AS datetime)", moment.strftime("%Y-%m-%dT%H:%M:%S%.3f"))
 }
 
 /// Calls a procedure with those of the named arguments that are given.

@@ -73,7 +73,7 @@ fn capture(server: &mut Server) -> Result<Option<CaptureStatus>> {
     if instances.is_empty() {
         return Ok(None);
     }
-    let (pulse, clock, load) = (Watch::default().look(server)?, server.clock()?, load(server)?);
+    let (pulse, load) = (Watch::default().look(server)?, load(server)?);
     let capture_job = jobs::find(server, "capture")?;
     let stall = pulse
         .stall
@@ -99,7 +99,7 @@ fn capture(server: &mut Server) -> Result<Option<CaptureStatus>> {
     Ok(Some(CaptureStatus {
         state: if pulse.stall.is_some() { "stalled" } else { "running" },
         max_lsn: Some(pulse.max_lsn).filter(|lsn| *lsn != Lsn::ZERO),
-        max_lsn_time: cdc::time_of(server, pulse.max_lsn, clock)?,
+        max_lsn_time: cdc::time_of(server, pulse.max_lsn)?,
         ceiling: capture_job.as_ref().and_then(Job::ceiling),
         capture_job,
         cleanup_job: jobs::find(server, "cleanup")?,

@@ -122,7 +122,7 @@ fn open<T>(
 fn config(settings: &Settings) -> Config {
     let mut config = Config::new();
     config.host(&settings.host);
-    config.application_name("rowtide");
+    config.application_name(&settings.program);
     config.authentication(AuthMethod::sql_server(&settings.user, settings.password.as_deref().unwrap_or("")));
     settings.database.iter().for_each(|database| config.database(database));
     // The transport encrypts, and the socket keeps the time.

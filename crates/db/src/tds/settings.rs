@@ -20,6 +20,10 @@ pub struct Settings {
     pub(crate) database: Option<String>,
     pub(crate) connect_timeout: Duration,
     pub(super) tls: TlsSettings,
+    /// The server's, as `sys.time_zone_info` names it.
+    pub time_zone: Option<String>,
+    /// What the server lists the session as.
+    pub program: String,
 }
 
 impl Settings {
@@ -46,6 +50,8 @@ impl Settings {
             database: Some(decode(database)?).filter(|database| !database.is_empty()),
             connect_timeout: Duration::from_secs(10),
             tls: TlsSettings { mode, root_cert: None, client_cert: None, client_key: PathBuf::new() },
+            time_zone: None,
+            program: "rowtide".into(),
         };
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
@@ -63,6 +69,7 @@ impl Settings {
         let encrypts = self.tls.mode != SslMode::Disable;
         match key {
             "database" => self.database = Some(value),
+            "timezone" => self.time_zone = Some(value),
             "encrypt" if !flag()? => self.tls.mode = SslMode::Disable,
             "trustservercertificate" if encrypts => {
                 self.tls.mode = if flag()? { SslMode::Require } else { SslMode::VerifyFull }
@@ -78,8 +85,9 @@ impl Settings {
                 self.connect_timeout = Duration::from_secs(seconds.into());
             }
             _ => {
-                return Err(malformed("has an option that rowtide does not know")
-                    .fix("use only database, encrypt, trustServerCertificate, ca and connect_timeout"));
+                return Err(malformed("has an option that rowtide does not know").fix(
+                    "use only database, encrypt, trustServerCertificate, ca, connect_timeout and timezone",
+                ));
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Change Data Capture.
 
+mod calendar;
 mod configure;
 mod instance;
 pub mod jobs;
@@ -10,6 +11,7 @@ mod read;
 use rowtide_db::{Error, Result};
 use rowtide_model::Lsn;
 
+pub use self::calendar::{Calendar, require_known_times, require_time_zone};
 pub use self::configure::{EnableOptions, Enabled, disable, enable};
 pub use self::instance::{Captured, Instance, Start, instances, select, stamp};
 pub use self::pages::{Range, all_changes, net_changes, with_changes};

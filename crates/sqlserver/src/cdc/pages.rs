@@ -6,8 +6,8 @@ use std::collections::{BinaryHeap, VecDeque};
 use rowtide_db::{Error, FromValue, Result, Value, quote};
 use rowtide_model::{Change, Lsn, Operation, UpdateMask};
 
-use super::{Images, Instance, ORDER, changes_query};
-use crate::{Clock, Server, sql};
+use super::{Calendar, Images, Instance, ORDER, changes_query};
+use crate::{Server, sql};
 
 /// The rows in memory, for all tables together.
 const ROWS: usize = 5_000;
@@ -62,8 +62,8 @@ pub fn all_changes(
     images: Images,
     mut visit: impl FnMut(&Instance, Change) -> Result<()>,
 ) -> Result<()> {
-    let (clock, size) = (server.clock()?, LEAST_PAGE_ROWS.max(ROWS / ranges.len().max(1)));
-    let pages = ranges.iter().map(|range| Pages::new(range, size, images, clock));
+    let (calendar, size) = (Calendar::read(server)?, LEAST_PAGE_ROWS.max(ROWS / ranges.len().max(1)));
+    let pages = ranges.iter().map(|range| Pages::new(range, size, images, &calendar));
     let mut pages = pages.collect::<Result<Vec<_>>>()?;
     let mut order = BinaryHeap::new();
     for (table, own) in pages.iter_mut().enumerate() {
@@ -79,7 +79,7 @@ pub fn all_changes(
 }
 
 impl<'a> Pages<'a> {
-    fn new(range: &'a Range, size: usize, images: Images, clock: Clock) -> Result<Pages<'a>> {
+    fn new(range: &'a Range, size: usize, images: Images, calendar: &Calendar) -> Result<Pages<'a>> {
         let instance = &range.instance;
         let aliases: Vec<_> = instance.columns.iter().map(|it| quote(&it.column.name)).collect();
         let columns: Vec<_> = instance.columns.iter().zip(aliases.iter().map(String::as_str)).collect();
@@ -88,7 +88,7 @@ impl<'a> Pages<'a> {
                     r.__$operation, r.__$update_mask, {}
              FROM ({}) r WHERE {}",
             values(instance),
-            changes_query(instance, (range.from, range.to), &columns, images, clock),
+            changes_query(instance, (range.from, range.to), &columns, images, calendar),
             key_condition(range)?,
         );
         Ok(Pages { range, query, rows: VecDeque::new(), last: None, is_drained: false })

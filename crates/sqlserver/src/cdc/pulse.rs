@@ -10,7 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use rowtide_db::{Error, ErrorKind, Result, Stop, record};
 use rowtide_model::Lsn;
 
-use super::{jobs, max_lsn};
+use super::read::first_time;
+use super::{Calendar, jobs, max_lsn};
 use crate::Server;
 
 /// A job that has not scanned for this long, past its own pause, is stalled. Azure's pauses 20 seconds.
@@ -50,12 +51,15 @@ pub struct Watch {
 
 impl Watch {
     pub fn look(&mut self, server: &mut Server) -> Result<Pulse> {
-        let scans = scans(server)?;
-        let (last_entry, enabled): (Option<Timestamp>, Option<Timestamp>) = server.query_one(
-            "SELECT (SELECT TOP (1) tran_end_time FROM cdc.lsn_time_mapping ORDER BY start_lsn DESC),
-                    (SELECT MIN(create_date) FROM cdc.change_tables)",
-        )?;
-        let (max_lsn, clock) = (max_lsn(server)?, server.clock()?);
+        let mut scans = scans(server)?;
+        let last_entry = first_time(server, "ORDER BY start_lsn DESC")?;
+        let enabled: Option<Timestamp> =
+            server.query_one("SELECT MIN(create_date) FROM cdc.change_tables")?;
+        let (max_lsn, calendar) = (max_lsn(server)?, Calendar::read(server)?);
+        let (now, moment) = (calendar.clock.now, |local| calendar.last_showing(local));
+        for scan in scans.iter_mut().flatten() {
+            (scan.start, scan.end) = (moment(scan.start), scan.end.map(moment));
+        }
         let mut proofs = vec![last_entry];
         let is_empty = |scan: &&Scan| scan.end.is_some() && scan.transactions == 0 && scan.errors == 0;
         if let Some(empty) = scans.iter().flatten().rfind(is_empty) {
@@ -63,16 +67,14 @@ impl Watch {
             let earlier = std::mem::replace(&mut self.last_empty_end, empty.end);
             proofs.extend([Some(empty.start), earlier.filter(|_| earlier < empty.end)]);
         }
-        // Just after the clocks have gone back, old local times seem to lie ahead.
-        let proofs =
-            proofs.into_iter().flatten().map(|local| clock.moment(local)).filter(|time| *time <= clock.now);
+        // In an unknown time zone, times from just before the clocks went back seem to lie ahead.
+        let proofs = proofs.into_iter().flatten().filter(|time| *time <= now);
         self.settled = proofs.fold(self.settled, Timestamp::max);
 
         let last_scan = scans.as_ref().and_then(|scans| scans.last());
-        let last_sign =
-            [last_entry, enabled, last_scan.and_then(|scan| scan.end)].into_iter().flatten().max();
+        let signs = [last_entry, enabled.map(moment), last_scan.and_then(|scan| scan.end)];
         let silence =
-            last_sign.map_or(SignedDuration::ZERO, |local| clock.now.duration_since(clock.moment(local)));
+            signs.into_iter().flatten().max().map_or(SignedDuration::ZERO, |it| now.duration_since(it));
         let usual = if scans.is_some() { self.pause(server)? } else { IDLE_ENTRY_EVERY };
         let stall = match last_scan {
             Some(Scan { errors: 1.., .. }) => {

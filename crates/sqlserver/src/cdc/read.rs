@@ -3,12 +3,12 @@
 //! It is read directly, since only `__$command_id` has the order within a transaction and the query
 //! functions leave that out. A direct read checks no range: the caller must, after it.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rowtide_db::{Result, quote};
 use rowtide_model::Lsn;
 
-use super::{Captured, Instance};
-use crate::{Clock, Server, sql};
+use super::{Calendar, Captured, Instance};
+use crate::{Server, sql};
 
 /// The order in which the changes of a [`changes_query`] named `r` were made. It is that of the change
 /// table's index. The query has literal bounds, so its plan is not worth keeping.
@@ -32,7 +32,7 @@ pub fn changes_query(
     (from, to): (Lsn, Lsn),
     columns: &[(&Captured, &str)],
     images: Images,
-    clock: Clock,
+    calendar: &Calendar,
 ) -> String {
     let wants_old_images = images == Images::All;
     let is_key =
@@ -74,12 +74,12 @@ pub fn changes_query(
                 CASE WHEN c.__$operation > 2 AND ({is_respelled}) THEN c.__$operation - 2 ELSE c.__$operation END
                     AS __$operation,
                 c.__$update_mask,
-                (SELECT DATEADD(minute, {}, m.tran_end_time) FROM cdc.lsn_time_mapping m
+                (SELECT {} FROM cdc.lsn_time_mapping m
                  WHERE m.start_lsn = c.__$start_lsn) AS __$commit_time,
                 {}
          FROM {table} c {new_images}
          WHERE c.__$start_lsn BETWEEN {from} AND {to} AND ({is_wanted})",
-        -clock.offset_minutes,
+        calendar.commit_time(),
         columns.iter().map(column).collect::<Vec<_>>().join(", "),
     )
 }
@@ -114,22 +114,23 @@ pub fn is_in_log(server: &mut Server, lsn: Lsn) -> Result<bool> {
 }
 
 /// When the last transaction up to this LSN committed, or else the first that is kept.
-pub fn time_of(server: &mut Server, lsn: Lsn, clock: Clock) -> Result<Option<Timestamp>> {
-    let local: Option<Timestamp> = server.query_one(&format!(
-        "SELECT ISNULL(
-             (SELECT TOP (1) tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn <= {lsn} ORDER BY start_lsn DESC),
-             (SELECT TOP (1) tran_end_time FROM cdc.lsn_time_mapping ORDER BY start_lsn))"
-    ))?;
-    Ok(local.map(|local| clock.moment(local)))
+pub fn time_of(server: &mut Server, lsn: Lsn) -> Result<Option<Timestamp>> {
+    match first_time(server, &format!("WHERE start_lsn <= {lsn} ORDER BY start_lsn DESC"))? {
+        None => first_time(server, "ORDER BY start_lsn"),
+        time => Ok(time),
+    }
 }
 
 /// When the first transaction after this LSN committed. The entries of an idle job do not count.
-pub fn first_time_after(server: &mut Server, lsn: Lsn, clock: Clock) -> Result<Option<Timestamp>> {
-    let local: Option<Timestamp> = server.query_opt(&format!(
-        "SELECT TOP (1) tran_end_time FROM cdc.lsn_time_mapping
-         WHERE start_lsn > {lsn} AND tran_id <> 0x00 ORDER BY start_lsn"
-    ))?;
-    Ok(local.map(|local| clock.moment(local)))
+pub fn first_time_after(server: &mut Server, lsn: Lsn) -> Result<Option<Timestamp>> {
+    first_time(server, &format!("WHERE start_lsn > {lsn} AND tran_id <> 0x00 ORDER BY start_lsn"))
+}
+
+/// The time of the first entry of `cdc.lsn_time_mapping` under these clauses.
+pub(super) fn first_time(server: &mut Server, clauses: &str) -> Result<Option<Timestamp>> {
+    let query = format!("SELECT TOP (1) start_lsn, tran_end_time FROM cdc.lsn_time_mapping {clauses}");
+    let Some((lsn, local)) = server.query_opt(&query)? else { return Ok(None) };
+    Ok(Some(Calendar::read(server)?.of_commit(lsn, local)))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -139,7 +140,18 @@ pub enum Relation {
 }
 
 pub fn lsn_at(server: &mut Server, relation: Relation, time: Timestamp) -> Result<Option<Lsn>> {
-    let relation = ["smallest greater than or equal", "largest less than or equal"][relation as usize];
-    let time = server.clock()?.literal(time);
-    server.query_one(&format!("SELECT sys.fn_cdc_map_time_to_lsn(N'{relation}', {time})"))
+    let (words, sign, order) = match relation {
+        Relation::FirstSince => ("smallest greater than or equal", ">=", "ASC"),
+        Relation::LastUntil => ("largest less than or equal", "<=", "DESC"),
+    };
+    let calendar = Calendar::read(server)?;
+    if calendar.is_steady() {
+        let local = sql::datetime(time + SignedDuration::from_mins(calendar.clock.offset_minutes));
+        return server.query_one(&format!("SELECT sys.fn_cdc_map_time_to_lsn(N'{words}', {local})"));
+    }
+    server.query_opt(&format!(
+        "SELECT TOP (1) m.start_lsn FROM cdc.lsn_time_mapping m WHERE {} {sign} {} ORDER BY m.start_lsn {order}",
+        calendar.commit_time(),
+        sql::datetime(time),
+    ))
 }

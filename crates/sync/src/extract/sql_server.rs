@@ -1,11 +1,12 @@
 //! Where reading a SQL Server takes other SQL, or other care.
 
 use rowtide_db::{Error, Result, Value, quote};
-use rowtide_sqlserver::{Column, Server, catalog, sql};
+use rowtide_sqlserver::{Column, Server, catalog, cdc, sql};
 
 use super::{Chunk, Cursor, Extraction, alias};
 use crate::definition::Mode;
 use crate::rows::{Encoding, Rows, Spool, Writer};
+use crate::shape::meta;
 
 /// With one of these, a filter would depend on more than its row.
 const UNSTEADY_WORDS: [&str; 9] = [
@@ -55,6 +56,9 @@ pub(crate) fn check(server: &mut Server, extraction: &Extraction) -> Result<()> 
     let name = &extraction.source.name;
     let columns: Vec<_> = extraction.included().map(|(place, _)| extraction.native(place)).collect();
     catalog::require_whole_view(server, name, &columns)?;
+    if extraction.shape.names().contains(&meta::COMMIT_TIME) {
+        cdc::require_time_zone(server)?;
+    }
     let Some(filter) = &extraction.filter else { return Ok(()) };
     let refused = |cause: &str| {
         Error::invalid(format!("the row filter of {name} is refused: {cause}")).fix(

@@ -52,6 +52,7 @@ pub fn find(name: &str) -> Option<ScalarFunction> {
         }),
         "getdate" | "getutcdate" | "current_timestamp" => (SqlType::DateTime, now),
         "sysdatetime" | "sysutcdatetime" => (SqlType::DateTime2(7), now),
+        "current_timezone_id" => (text_type(false, Some(256)), |_| "UTC".into()),
         "sysdatetimeoffset" => (SqlType::DateTimeOffset(7), now),
         "ident_current" => {
             return Some(ScalarFunction::new(&[text_type(true, Some(776))], IDENTITY, current_identity));

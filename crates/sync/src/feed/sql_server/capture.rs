@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use rowtide_db::{Error, ErrorKind, Result, Stop, Value};
 use rowtide_model::{Lsn, TableName};
-use rowtide_sqlserver::cdc::{self, Instance, Start, Watch, jobs};
+use rowtide_sqlserver::cdc::{self, Calendar, Instance, Start, Watch, jobs};
 use rowtide_sqlserver::sql;
 
 use crate::feed::capture::{load_seqval, lsn};
@@ -168,7 +168,7 @@ impl Feed<SqlServer> for Capture {
             (true, false) => cdc::Images::NewAndDeleted,
             (true, true) => cdc::Images::All,
         };
-        let query = cdc::changes_query(instance, range, &columns, images, server.clock()?);
+        let query = cdc::changes_query(instance, range, &columns, images, &Calendar::read(server)?);
         Ok(Changes { query, order: cdc::ORDER, has_old_images })
     }
 
@@ -179,8 +179,7 @@ impl Feed<SqlServer> for Capture {
         load: i64,
         operation: i64,
     ) -> Result<Vec<String>> {
-        let clock = db.server.clock()?;
-        let time = cdc::time_of(&mut db.server, lsn(start), clock)?.unwrap_or(clock.now);
+        let time = cdc::time_of(&mut db.server, lsn(start))?.unwrap_or_else(Timestamp::now);
         let time = sql::text(&time.strftime("%Y-%m-%d %H:%M:%S%.6f").to_string());
         Ok(vec![
             lsn(start).to_string(),
@@ -198,11 +197,11 @@ impl Feed<SqlServer> for Capture {
 
     fn backlog(&mut self, db: &mut SqlServer, position: Position) -> Result<Backlog> {
         let server = &mut db.server;
-        let (stall, clock) = (self.watch.look(server)?.stall, server.clock()?);
+        let stall = self.watch.look(server)?.stall;
         let kept = jobs::find(server, "cleanup")?.map(|job| SignedDuration::from_mins(job.retention));
-        let reached: Option<Timestamp> = cdc::time_of(server, lsn(position), clock)?;
+        let reached: Option<Timestamp> = cdc::time_of(server, lsn(position))?;
         Ok(Backlog {
-            since: cdc::first_time_after(server, lsn(position), clock)?,
+            since: cdc::first_time_after(server, lsn(position))?,
             expires: reached.zip(kept).and_then(|(reached, kept)| reached.checked_add(kept).ok()),
             stall,
         })

@@ -26,13 +26,15 @@ pub fn run(arguments: &Arguments, url: &Url) -> Result<()> {
         );
     }
     cdc::require_enabled(server)?;
+    if arguments.format == RowFormat::Table || arguments.since.is_some() || arguments.until.is_some() {
+        cdc::require_known_times(server)?;
+    }
     let stop = if arguments.follow { stop_on_signal()? } else { Stop::default() };
     let mut to = end(arguments, server, &stop)?;
     let mut instances = cdc::select(server, &arguments.tables)?;
     instances.dedup_by_key(|instance| instance.table_id);
     let mut clock_server = Server::connect(url)?;
-    let clock = clock_server.clock()?;
-    let times = Box::new(move |lsn| cdc::time_of(&mut clock_server, lsn, clock));
+    let times = Box::new(move |lsn| cdc::time_of(&mut clock_server, lsn));
     let out = BufWriter::with_capacity(1 << 16, stdout().lock());
     let mut printer = ChangePrinter::with_times(out, arguments.format, times, !arguments.names_one_table());
     printer.begin(&instances.iter().collect::<Vec<_>>(), arguments.net)?;
