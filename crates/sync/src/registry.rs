@@ -8,6 +8,7 @@ use rowtide_db::{Connection, Error, Result, params};
 use rowtide_sqlserver::Url;
 
 use crate::definition::Definition;
+use crate::extract::spellings;
 use crate::status::Progress;
 use crate::target::{Address, checkpoints};
 use crate::{dead_letters, json};
@@ -21,6 +22,7 @@ fn create(db: &mut Connection) -> Result<()> {
              progress text, error text, reported_at timestamptz, dead_letters bigint NOT NULL)",
     )?;
     share_table(db, "rowtide.syncs", Readers::Monitors)?;
+    spellings::create(db)?;
     dead_letters::create(db)
 }
 
@@ -181,12 +183,13 @@ pub fn reload(db: &mut Connection, name: &str, tables: &[String]) -> Result<()> 
 
 /// Removes these tables from the sync, or else the sync. The target keeps its tables.
 pub fn remove(db: &mut Connection, name: &str, tables: &[String]) -> Result<()> {
-    let name = get(db, name)?.name;
+    let Stored { name, definition, .. } = get(db, name)?;
     if !tables.is_empty() {
         let change = |db: &mut Connection, definition: &mut Definition| {
             for key in choose(db, definition, tables)? {
                 let Some(table) = definition.tables.remove(&key) else { continue };
                 dead_letters::forget(db, &name, Some(&key))?;
+                spellings::forget(db, &table)?;
                 let engine = definition.naming().engine(db);
                 definition.patterns.iter_mut().for_each(|pattern| pattern.leave_out(engine, &table.name));
             }
@@ -198,6 +201,7 @@ pub fn remove(db: &mut Connection, name: &str, tables: &[String]) -> Result<()> 
     db.transaction(|db| {
         db.execute("DELETE FROM rowtide.syncs WHERE name = $1", params![&name])?;
         dead_letters::forget(db, &name, None)?;
+        definition.tables.values().try_for_each(|table| spellings::forget(db, table))?;
         checkpoints::forget(db, &name)?;
         consumers::forget(db, &name)
     })
@@ -237,6 +241,8 @@ pub fn adopt(db: &mut Connection) -> Result<()> {
 
 /// Removes the definitions of a source, and the checkpoints of a target.
 pub fn uninstall(db: &mut Connection) -> Result<()> {
-    FORMAT.uninstall(db, |db| db.batch("DROP TABLE rowtide.syncs; DROP TABLE rowtide.dead_letters"))?;
+    FORMAT.uninstall(db, |db| {
+        db.batch("DROP TABLE rowtide.syncs; DROP TABLE rowtide.dead_letters; DROP TABLE rowtide.spellings")
+    })?;
     checkpoints::uninstall(db)
 }

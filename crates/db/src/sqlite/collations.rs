@@ -65,7 +65,8 @@ pub fn compare_blind(a: &str, b: &str) -> Ordering {
     letters(a).cmp(letters(b)).then_with(|| accents(a).cmp(accents(b)))
 }
 
-fn folded(text: &str) -> impl Iterator<Item = char> {
+/// Texts that [`compare_blind`] finds equal have the same letters here, but for spaces at the end.
+pub fn folded(text: &str) -> impl Iterator<Item = char> {
     text.nfd().flat_map(char::to_lowercase).map(|letter| if letter == 'ς' { 'σ' } else { letter })
 }
 

@@ -35,7 +35,7 @@ impl Cursor {
 
 /// About this many rows above `after`, each following `lead`.
 pub(crate) struct Chunk<'a> {
-    pub(super) extraction: &'a Extraction,
+    pub extraction: &'a Extraction,
     pub(super) after: Option<&'a Cursor>,
     pub(super) lead: &'a [String],
     pub(super) rows: usize,

@@ -5,6 +5,7 @@
 mod chunks;
 mod portion;
 mod reading;
+pub(crate) mod spellings;
 pub(crate) mod sql_server;
 mod times;
 
@@ -33,6 +34,7 @@ pub(crate) struct Extraction {
     known: Vec<KnownColumn>,
     filter: Option<String>,
     times: Vec<times::Fitting>,
+    spellings: Option<spellings::Spellings>,
     mode: Mode,
     /// Whether every column's binary form reads back.
     offers_binary: bool,
@@ -95,12 +97,13 @@ impl Extraction {
             known: table.columns.clone(),
             filter: table.filter.clone(),
             times,
+            spellings: None,
             mode: definition.mode,
             encoding: Encoding::Values,
             mask_key: None,
         };
         if !U::IS_HOME {
-            sql_server::admit(&extraction)?;
+            sql_server::admit(&extraction, definition.feed)?;
         }
         Ok(extraction)
     }
@@ -162,6 +165,11 @@ impl Extraction {
             Error::invalid(format!("the row filter of {} is refused: {}", self.source.name, error.cause()))
                 .fix("write a condition on the row's own columns, with no subquery and nothing like now()")
         })
+    }
+
+    /// How many of the shape's columns come before the table's.
+    fn lead(&self) -> usize {
+        self.shape.columns.iter().take_while(|field| field.id == 0).count()
     }
 
     fn included(&self) -> impl Iterator<Item = (usize, &KnownColumn)> {

@@ -25,7 +25,7 @@ pub(super) struct Layout {
 
 /// One table's changes, read but not yet folded.
 pub(crate) struct Changed {
-    rows: Rows,
+    pub rows: Rows,
     place: Place,
     has_old_images: bool,
 }
@@ -73,7 +73,7 @@ impl Extraction {
                 false => "1 = 1".into(),
             };
         }
-        let select = [&lead[..], &outputs].concat().join(", ");
+        let select = [&lead[..], &outputs, &self.checksums()].concat().join(", ");
         let query = format!("SELECT {select} FROM ({}) r WHERE {condition} {}", changes.query, changes.order);
         let rows = self.read(db, &query, &self.layout(lead.len()), spool)?;
         Ok(Changed { rows, place, has_old_images: changes.has_old_images })

@@ -4,7 +4,7 @@ use rowtide_db::{Error, Result, Value, quote};
 use rowtide_sqlserver::{Column, Server, catalog, cdc, sql};
 
 use super::{Chunk, Cursor, Extraction, alias};
-use crate::definition::Mode;
+use crate::definition::{FeedKind, Mode};
 use crate::rows::{Encoding, Rows, Spool, Writer};
 use crate::shape::meta;
 
@@ -22,7 +22,7 @@ const UNSTEADY_WORDS: [&str; 9] = [
 ];
 
 impl Extraction {
-    fn native(&self, place: usize) -> &Column {
+    pub(super) fn native(&self, place: usize) -> &Column {
         self.source.columns[place].native.as_ref().expect("the source is a SQL Server")
     }
 
@@ -36,7 +36,7 @@ impl Extraction {
 }
 
 /// Refuses a column whose values the sync could not deliver as they are.
-pub(super) fn admit(extraction: &Extraction) -> Result<()> {
+pub(super) fn admit(extraction: &Extraction, feed: FeedKind) -> Result<()> {
     for (place, _) in extraction.included() {
         let (column, table) = (extraction.native(place), &extraction.source.name);
         let flaw = match column.portable_type() {
@@ -49,7 +49,7 @@ pub(super) fn admit(extraction: &Extraction) -> Result<()> {
         return Err(Error::invalid(format!("{table}.{} is {}, and {flaw}", column.name, column.base_type))
             .fix("leave it out with --exclude-columns, or change its type"));
     }
-    Ok(())
+    if feed == FeedKind::Tracking { extraction.refuse_hashed_spellings() } else { Ok(()) }
 }
 
 pub(crate) fn check(server: &mut Server, extraction: &Extraction) -> Result<()> {
@@ -86,7 +86,12 @@ pub(crate) fn copy(server: &mut Server, chunk: &Chunk) -> Result<(Rows, Option<C
     let after = after.map(Cursor::values).transpose()?.unwrap_or_default();
     let query = format!(
         "SELECT TOP ({most}) {} FROM {} WHERE {} ORDER BY {} OPTION (RECOMPILE)",
-        lead.iter().cloned().chain(extraction.outputs()).collect::<Vec<_>>().join(", "),
+        lead.iter()
+            .cloned()
+            .chain(extraction.outputs())
+            .chain(extraction.checksums())
+            .collect::<Vec<_>>()
+            .join(", "),
         extraction.relation(&sql::is_above(&key.iter().zip(after).map(bound).collect::<Vec<_>>())),
         extraction.condition(),
         key.iter().map(|&place| format!("r.{}", alias(place))).collect::<Vec<_>>().join(", "),

@@ -67,7 +67,7 @@ pub(super) fn plan(
 }
 
 impl Extraction {
-    /// `row` has the table's columns, and no others.
+    /// `row` starts with the table's columns.
     pub(super) fn fit_times(&self, row: &mut [Value]) -> Result<()> {
         for fitting in self.times.iter().filter(|fitting| fitting.treatment != Treatment::Text) {
             let Value::Text(time) = &row[fitting.place] else { continue };
@@ -89,7 +89,7 @@ impl Extraction {
     }
 
     fn too_fine(&self, row: &[Value], fitting: &Fitting, excess: &str) -> Error {
-        let (shape, lead) = (&self.shape, self.shape.columns.len() - row.len());
+        let (shape, lead) = (&self.shape, self.lead());
         let part = |&place: &usize| format!("{} = {}", shape.columns[place].name, row[place - lead]);
         let key = shape.key.iter().map(part).collect::<Vec<_>>().join(", ");
         let (table, column) = (&shape.source, &shape.columns[lead + fitting.place].name);

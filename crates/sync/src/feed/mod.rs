@@ -12,6 +12,7 @@ use jiff::Timestamp;
 pub(crate) use rowtide_db::state::consumers::Position;
 use rowtide_db::{Connection, Engine, Result, Stop, Value, catalog};
 use rowtide_model::{Lsn, TableName};
+use rowtide_sqlserver::tracking::Tracked;
 use serde::{Deserialize, Serialize};
 
 use crate::definition::FeedKind;
@@ -208,6 +209,11 @@ impl Source {
             rewrite_marks: Default::default(),
             detail: Arc::new(()),
         }
+    }
+
+    /// The table, if SQL Server's Change Tracking feeds it.
+    pub fn tracked(&self) -> Option<&Tracked> {
+        self.detail.downcast_ref()
     }
 
     fn detail<T: 'static>(&self) -> &T {

@@ -142,6 +142,7 @@ impl<U: Upstream> Session<'_, U> {
         let mut extraction = Extraction::new(&mut self.db, definition, source, self.nature)?;
         self.require_own_name(&extraction.shape)?;
         extraction.prepare(Default::default(), self.job.mask_key.as_ref())?;
+        extraction.note_spellings(self.db.home(), &definition.tables[&key])?;
         let (source, shape) = (&extraction.source, extraction.shape.clone());
         let seen = Seen {
             source_id: source.id,

@@ -300,8 +300,9 @@ impl<'a, U: Upstream> Session<'a, U> {
         };
         self.batch.adapt(read.iter().map(|(_, changed)| changed.bytes()).sum(), round.has_more);
         let spool = Spool::default();
-        for (lane, changed) in read {
+        for (lane, mut changed) in read {
             let extraction = &tables[lane.table].extraction;
+            changed.rows = self.db.complete(extraction, changed.rows, (lane.from, round.to))?;
             let action = extraction.action(changed, &spool)?;
             round.steps.extend(action.map(|action| Step { shape: extraction.shape.clone(), action }));
         }

@@ -92,6 +92,6 @@ impl Ids {
     }
 }
 
-pub(super) fn digest(bytes: &[u8]) -> [u8; 16] {
+pub(crate) fn digest(bytes: &[u8]) -> [u8; 16] {
     *Sha256::digest(bytes).first_chunk().expect("SHA-256 has 32 bytes")
 }

@@ -10,7 +10,7 @@ pub(crate) mod checkpoints;
 pub(crate) mod database;
 #[cfg(feature = "delta")]
 mod delta;
-mod event;
+pub(crate) mod event;
 mod http;
 mod json_lines;
 #[cfg(feature = "kafka")]

@@ -17,7 +17,7 @@ pub use self::sql_server::home_of;
 use crate::Job;
 use crate::definition::FeedKind;
 use crate::extract::{self, Chunk, Cursor, Extraction};
-use crate::feed::{self, Feed, Source};
+use crate::feed::{self, Feed, Position, Source};
 use crate::rows::Rows;
 
 pub(crate) trait Upstream: Sized {
@@ -58,6 +58,11 @@ pub(crate) trait Upstream: Sized {
 
     /// The chunk's rows, and where the next one starts if there is one.
     fn copy(&mut self, chunk: &Chunk) -> Result<(Rows, Option<Cursor>)>;
+
+    /// Adds what the feed leaves out of the changes in a range. No snapshot is open.
+    fn complete(&mut self, _: &Extraction, changes: Rows, _range: (Position, Position)) -> Result<Rows> {
+        Ok(changes)
+    }
 }
 
 /// Evaluates `$work` with `$db` as the source: the SQL Server if there is one, and else the home.

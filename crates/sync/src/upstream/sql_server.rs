@@ -8,8 +8,9 @@ use rowtide_sqlserver::{Server, Url, catalog};
 use super::Upstream;
 use crate::Job;
 use crate::definition::FeedKind;
+use crate::extract::spellings::Span;
 use crate::extract::{self, Chunk, Cursor, Extraction};
-use crate::feed::{self, Feed, Source};
+use crate::feed::{self, Feed, Position, Source};
 use crate::rows::Rows;
 use crate::target::Address;
 
@@ -104,6 +105,17 @@ impl Upstream for SqlServer {
     }
 
     fn copy(&mut self, chunk: &Chunk) -> Result<(Rows, Option<Cursor>)> {
-        self.snapshot(|db| extract::sql_server::copy(&mut db.server, chunk))
+        let (rows, last) = self.snapshot(|db| extract::sql_server::copy(&mut db.server, chunk))?;
+        Ok((chunk.extraction.respell(&mut self.server, &mut self.home, rows, None)?, last))
+    }
+
+    fn complete(
+        &mut self,
+        extraction: &Extraction,
+        changes: Rows,
+        range: (Position, Position),
+    ) -> Result<Rows> {
+        let (Position::Version(after), Position::Version(to)) = range else { return Ok(changes) };
+        extraction.respell(&mut self.server, &mut self.home, changes, Some(Span { after, to }))
     }
 }

@@ -273,10 +273,6 @@ pub(super) fn as_text(value: Expr) -> Result<Expr> {
 fn taken(arg: Expr, takes: Takes, function: &str) -> Result<Expr> {
     let own = arg.ty;
     match (takes, family(own)) {
-        (Takes::NewId, _) if matches!(arg.op, Op::Function(function) if function.name == "newid") => Ok(arg),
-        (Takes::NewId, _) => {
-            Err(Error::unsupported(format_args!("{} of anything but NEWID()", function.to_uppercase())))
-        }
         (Takes::Any | Takes::Alike, _) | (Takes::TextOrBinary, Family::Binary) => Ok(cast(arg, own)),
         (Takes::Text | Takes::TextOrBinary, _) => as_text(arg),
         (Takes::Int, _) => coerce(arg, SqlType::Int),

@@ -5,27 +5,46 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use md5::Digest;
 use ring::digest;
 use rowtide_db::random;
+use rowtide_db::sqlite::folded;
 use rowtide_model::tsql::{Guid, SqlType, SqlValue};
 
-use super::Takes::{Any, NewId, Text};
+use super::Takes::{Any, Text};
 use super::{Builtin, Input, int};
 use crate::error::{Error, Result};
-use crate::tree::Expr;
+use crate::tree::{Expr, Op};
 use crate::types;
 
 pub(super) const ALL: &[Builtin] = &[
     Builtin::new("newid", &[], guid, |_| Ok(random::uuid().into())).sql("gen_random_uuid()").volatile(),
     Builtin::new("newsequentialid", &[], guid, sequential_id).volatile(),
-    // The usual way to give each row a random number.
-    Builtin::new("checksum", &[NewId], int, |_| Ok(fastrand::i32(-i32::MAX..).into()))
-        .sql("(floor(random() * 4294967295) - 2147483647)::int")
-        .volatile(),
+    Builtin::new("checksum", &[Any], int, checksum).sql_by(checksum_on_postgres).taking_nulls(),
     Builtin::new("hashbytes", &[Text, Any], |_| types::binary_type(Some(8000)), hash)
         .sql_by(hash_on_postgres),
 ];
 
 fn guid(_: &[Expr]) -> SqlType {
     SqlType::UniqueIdentifier
+}
+
+/// Values that compare equal have one checksum. That is all that SQL Server documents of its own.
+fn checksum(input: &Input) -> Result<SqlValue> {
+    let bytes = match &input.values[0] {
+        SqlValue::Null => return Ok(i32::MAX.into()),
+        SqlValue::Text(text) => folded(text.trim_end_matches(' ')).collect::<String>().into_bytes(),
+        SqlValue::Bytes(bytes) => types::trim_zeros(bytes).to_vec(),
+        SqlValue::DateTimeOffset(moment) => moment.utc().unwrap_or_default().to_string().into_bytes(),
+        SqlValue::Guid(guid) => guid.0.to_vec(),
+        _ => return Err(Error::unsupported(format_args!("CHECKSUM of {}", input.types[0].name()))),
+    };
+    let hash = i32::from_le_bytes(*md5::Md5::digest(bytes).first_chunk().expect("MD5 has 16 bytes"));
+    // It is often given to ABS.
+    Ok(hash.max(-i32::MAX).into())
+}
+
+/// Of `NEWID()`, it is the usual way to give each row a random number.
+fn checksum_on_postgres(args: &[Expr], _: SqlType) -> Option<String> {
+    let is_random = matches!(args[0].op, Op::Function(function) if function.name == "newid");
+    is_random.then(|| "(floor(random() * 4294967295) - 2147483647)::int".into())
 }
 
 /// The clock goes in the last two groups, which sort first.

@@ -39,7 +39,6 @@ pub enum Takes {
     Any,
     /// The type that can stand for all arguments.
     Alike,
-    NewId,
     Text,
     TextOrBinary,
     Int,
