@@ -25,8 +25,8 @@ record! {
 pub struct Tracked {
     pub table: Table,
     pub tracks_columns: bool,
-    /// It moves when the table is truncated or tracked anew. The minimum may not show that to a
-    /// reader who was up to date.
+    /// It moves to the current version when the table is truncated or tracked anew. The minimum may not
+    /// show that to a reader who was up to date.
     pub begin_version: i64,
     /// `None` is no version 0: the login may not read the changes.
     pub min_valid_version: Option<i64>,
@@ -56,6 +56,34 @@ impl Tracked {
         let cause = format!("{name} has the versions from {min} to {current}, and {since} is none of them");
         Err(Error::new(ErrorKind::OutOfRange, cause)
             .fix("reinitialize: take the current version, then read the table"))
+    }
+
+    /// Whether the table had rows at its `begin_version`, as far as those or their deletes are there. So
+    /// only a truncation changes the answer, until cleanup passes that version.
+    pub fn began_with_rows(&self, server: &mut Server) -> Result<bool> {
+        let (table, begin) = (sql::table(&self.table.name), self.begin_version);
+        let key: Vec<_> =
+            self.table.primary_key().iter().filter_map(|name| self.table.column(name)).collect();
+        let changes = format!("SELECT 1 FROM CHANGETABLE(CHANGES {table}, {begin}) AS c WHERE");
+        let is_inserted = |value: &dyn Fn(usize) -> String| {
+            let same =
+                |(place, column): (usize, &&Column)| format!("c.{} = {}", quote(&column.name), value(place));
+            let same_key: Vec<_> = key.iter().enumerate().map(same).collect();
+            format!("EXISTS ({changes} c.SYS_CHANGE_OPERATION = N'I' AND {})", same_key.join(" AND "))
+        };
+        let own = |place: usize| format!("t.{}", quote(&key[place].name));
+        let values: Vec<_> = (0..key.len()).map(|place| key[place].select(&own(place))).collect();
+        let old_row: Option<Vec<Value>> = server.query_opt(&format!(
+            "SELECT TOP (1) {} FROM {table} AS t WHERE NOT {}",
+            values.join(", "),
+            is_inserted(&own)
+        ))?;
+        // With no snapshot, that scan may have met a row whose insert it had not listed.
+        let is_new =
+            old_row.map_or("1 = 1".into(), |row| is_inserted(&|place| key[place].literal(&row[place])));
+        let is_deleted =
+            format!("c.SYS_CHANGE_OPERATION = N'D' AND ISNULL(c.SYS_CHANGE_CREATION_VERSION, 0) <= {begin}");
+        server.query_one(&format!("SELECT IIF(NOT ({is_new}) OR EXISTS ({changes} {is_deleted}), 1, 0)"))
     }
 
     /// The `FROM` clause of the keys `c` that changed after a version, each with its row `t` if it has one.
@@ -107,13 +135,20 @@ pub fn current_version(server: &mut Server) -> Result<i64> {
     server.query_one::<Option<i64>>("SELECT CHANGE_TRACKING_CURRENT_VERSION()")?.ok_or_else(off)
 }
 
-/// Differs whenever [`tables`] may.
-pub fn stamp(server: &mut Server) -> Result<Vec<Vec<Value>>> {
-    server.query(
+/// Differs whenever [`tables`] may, and once the version has passed a table's `begin_version`. Until then
+/// a truncation moves no version, so it also differs when one of the `watched` tables gets empty.
+pub fn stamp(server: &mut Server, watched: &[TableName]) -> Result<Vec<Vec<Value>>> {
+    let has_rows = |name: &TableName| {
+        let table = sql::table(name);
+        format!("; IF OBJECT_ID({}) IS NOT NULL SELECT TOP (1) 1 FROM {table}", sql::text(&table))
+    };
+    server.query(&format!(
         "SELECT k.object_id, k.begin_version, CHANGE_TRACKING_MIN_VALID_VERSION(k.object_id),
+                IIF(k.begin_version = CHANGE_TRACKING_CURRENT_VERSION(), 1, 0),
                 t.schema_id, t.name, t.modify_date, (SELECT COUNT(*) FROM sys.columns c WHERE c.object_id = k.object_id)
-         FROM sys.change_tracking_tables k JOIN sys.tables t ON t.object_id = k.object_id ORDER BY k.object_id",
-    )
+         FROM sys.change_tracking_tables k JOIN sys.tables t ON t.object_id = k.object_id ORDER BY k.object_id{}",
+        watched.iter().map(has_rows).collect::<String>()
+    ))
 }
 
 /// Those of the wanted tables that are tracked, in name order.

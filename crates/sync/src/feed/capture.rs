@@ -97,6 +97,7 @@ fn source(db: &mut Connection, detail: Detail) -> Result<Source> {
         key: instance.key().iter().map(place).collect::<Option<_>>().unwrap_or_default(),
         key_is_deferrable: instance.key_is_deferrable,
         rewrite_marks: Default::default(),
+        began_with_rows: None,
         detail: Arc::new(detail),
     })
 }

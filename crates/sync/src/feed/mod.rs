@@ -108,6 +108,8 @@ pub(crate) struct Source {
     pub key_is_deferrable: bool,
     /// For a feed that does not report DDL: values may have been rewritten if both of these change.
     pub rewrite_marks: [String; 2],
+    /// Whether the table had rows when its feed began, while only this would show a truncation.
+    pub began_with_rows: Option<bool>,
     detail: Arc<dyn Any + Send + Sync>,
 }
 
@@ -207,6 +209,7 @@ impl Source {
             columns,
             key_is_deferrable: false,
             rewrite_marks: Default::default(),
+            began_with_rows: None,
             detail: Arc::new(()),
         }
     }

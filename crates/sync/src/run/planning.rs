@@ -150,6 +150,7 @@ impl<U: Upstream> Session<'_, U> {
             known_since: definition.tables[&key].known_since,
             column_ids: extraction.column_ids(),
             rewrite_marks: source.rewrite_marks.clone(),
+            began_with_rows: source.began_with_rows,
             recipe: extraction.recipe(),
             key_fingerprint: extraction.key_fingerprint(),
             reload: definition.tables[&key].reload,
@@ -237,6 +238,11 @@ impl<U: Upstream> Session<'_, U> {
         }
         if old.lineage != seen.lineage && state.live != Live::Absent {
             self.fall_behind(state, "another table or feed has taken its place", on_gap)?;
+        }
+        if old.lineage == seen.lineage
+            && (old.began_with_rows, seen.began_with_rows) == (Some(true), Some(false))
+        {
+            self.fall_behind(state, "it has been truncated", on_gap)?;
         }
         let is_rewritten = old.rewrite_marks.iter().zip(&seen.rewrite_marks).all(|(old, new)| old != new);
         if old.recipe != seen.recipe || is_rewritten || old.lineage != seen.lineage {

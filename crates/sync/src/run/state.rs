@@ -42,6 +42,7 @@ pub(crate) struct Seen {
     pub known_since: i64,
     pub column_ids: Vec<u32>,
     pub rewrite_marks: [String; 2],
+    pub began_with_rows: Option<bool>,
     pub recipe: String,
     pub key_fingerprint: Option<String>,
     pub reload: Option<i64>,

@@ -62,6 +62,7 @@ fn source(name: &TableName, columns: &[&Column], key: Vec<usize>) -> Source {
         key,
         key_is_deferrable: false,
         rewrite_marks: [marks.clone(), marks],
+        began_with_rows: None,
         detail: Arc::new(()),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! With no snapshot, a read may meet rows from past its version. Each comes again in the next read.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,8 @@ pub(super) struct Tracking {
     last_read: Option<Instant>,
     /// When the sync was last seen to be up to date. SQL Server tells no client when a version was drawn.
     current_at: Option<Timestamp>,
+    /// The tables whose truncation would move no version.
+    watched: RefCell<Vec<TableName>>,
 }
 
 impl Feed<SqlServer> for Tracking {
@@ -29,25 +32,31 @@ impl Feed<SqlServer> for Tracking {
     }
 
     fn stamp(&self, db: &mut SqlServer) -> Result<Vec<Vec<Value>>> {
-        tracking::stamp(&mut db.server)
+        tracking::stamp(&mut db.server, &self.watched.borrow())
     }
 
     fn sources(
         &self,
         db: &mut SqlServer,
         wanted: &dyn Fn(&TableName) -> bool,
-        _: &dyn Fn(&TableName) -> Option<(i32, Position)>,
+        held: &dyn Fn(&TableName) -> Option<(i32, Position)>,
     ) -> Result<Vec<Source>> {
-        let source = |tracked: Tracked| {
+        let (mut sources, mut watched) = (Vec::new(), Vec::new());
+        let tables = tracking::tables(&mut db.server, wanted)?;
+        let current = if tables.is_empty() { 0 } else { tracking::current_version(&mut db.server)? };
+        for tracked in tables {
             let (id, unfed) = (tracked.table.id, super::unfed(&tracked.table, FeedKind::Tracking));
-            Source {
-                id,
-                lineage: format!("tracking {id} {}", tracked.begin_version),
-                detail: Arc::new(tracked),
-                ..unfed
+            let reached = held(&unfed.name).map_or(current, |(_, position)| version(position));
+            let is_at_start = reached == tracked.begin_version && tracked.min_valid_version == Some(reached);
+            let began_with_rows = is_at_start.then(|| tracked.began_with_rows(&mut db.server)).transpose()?;
+            if began_with_rows == Some(true) && current == reached {
+                watched.push(unfed.name.clone());
             }
-        };
-        Ok(tracking::tables(&mut db.server, wanted)?.into_iter().map(source).collect())
+            let lineage = format!("tracking {id} {}", tracked.begin_version);
+            sources.push(Source { id, lineage, began_with_rows, detail: Arc::new(tracked), ..unfed });
+        }
+        self.watched.replace(watched);
+        Ok(sources)
     }
 
     fn outlook(&self, db: &mut SqlServer, source: &Source, from: Position, _: Position) -> Result<Outlook> {
