@@ -31,6 +31,13 @@ impl Url {
         self.settings.database().unwrap_or_default()
     }
 
+    /// The same, for sessions that the server lists under this program's name.
+    pub fn for_program(&self, name: &str) -> Url {
+        let mut url = self.clone();
+        url.settings.program = name.into();
+        url
+    }
+
     /// Whether both name one database, whoever logs in and how.
     pub fn is_same(&self, other: &Url) -> bool {
         let place = |url: &Url| url.to_string().rsplit('@').next().map(str::to_lowercase);

@@ -5,6 +5,7 @@ mod cells;
 mod compare;
 mod ledger;
 mod merge;
+mod predecessor;
 mod reshape;
 mod table;
 mod types;
@@ -42,9 +43,12 @@ impl SqlServer {
 
 impl Target for SqlServer {
     fn claim(&mut self, claimant: &Claimant) -> Result<Checkpoint> {
+        self.server = Server::connect(&self.server.url().for_program(&predecessor::program(claimant)))?;
+        predecessor::end(&mut self.server, claimant)?;
         // A login that is only to write need not be able to tell.
         self.is_source = self.server.identity().is_ok_and(|id| id == claimant.source_id);
-        let (claim, checkpoint) = Claim::take(&mut self.server, claimant)?;
+        let (claim, checkpoint) =
+            Claim::take(&mut self.server, claimant).map_err(|error| predecessor::explain(error, claimant))?;
         self.claim = Some(claim);
         Ok(checkpoint)
     }
