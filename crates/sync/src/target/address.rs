@@ -18,7 +18,7 @@ use super::service::{self, Service};
 use super::sql_server::{self, SqlServer};
 use super::{Checkpoints, Nature, Target};
 use crate::Job;
-use crate::definition::{Definition, Mode};
+use crate::definition::Definition;
 
 /// Where a target is. It prints without its password.
 #[derive(Clone)]
@@ -49,7 +49,6 @@ impl Address {
     /// Refuses a sync that this target could not run.
     pub(crate) fn check(&self, definition: &Definition) -> Result<()> {
         match &self.kind {
-            Kind::SqlServer(_) if definition.mode == Mode::History => Err(sql_server::no_history()),
             Kind::Service(service) => service.check(definition),
             _ => Ok(()),
         }

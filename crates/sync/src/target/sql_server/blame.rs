@@ -86,8 +86,7 @@ fn sift(
     let (mut suspects, mut refused) = (vec![rows], Vec::new());
     while let Some(rows) = suspects.pop().filter(|rows| !rows.is_empty() && refused.len() < most) {
         server.batch("BEGIN TRANSACTION")?;
-        let net = Net { changed: rows.clone(), ..Net::default() };
-        let outcome = Merge::stage(server, table, place, &net).and_then(|merge| merge::run(server, &[merge]));
+        let outcome = write(server, table, place, &rows);
         server.batch("IF @@TRANCOUNT > 0 ROLLBACK")?;
         match (outcome, rows.len()) {
             (Err(error), 1) if is_refusal(&error) => {
@@ -102,4 +101,12 @@ fn sift(
         }
     }
     Ok(refused)
+}
+
+fn write(server: &mut Server, table: &Arc<Table>, place: Place, rows: &Rows) -> Result<()> {
+    if table.is_history() {
+        return table.append(server, place, rows);
+    }
+    let merge = Merge::stage(server, table, place, &Net { changed: rows.clone(), ..Net::default() })?;
+    merge::run(server, &[merge]).map(drop)
 }

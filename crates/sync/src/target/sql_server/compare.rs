@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use rowtide_db::{Result, Value, quote};
-use rowtide_sqlserver::Server;
+use rowtide_sqlserver::{Server, sql};
 
+use super::history::view_name;
 use super::table::{Table, definition, is_alike, list};
 use crate::rows::{Encoding, Rows};
 use crate::shape::Shape;
@@ -27,12 +28,18 @@ impl<'a> Comparison<'a> {
         if !table.exists {
             return Err(no_table(&table.name));
         }
+        let current = match table.is_history() {
+            true => {
+                format!("(SELECT * FROM {} WHERE __$valid_to IS NULL)", sql::table(&view_name(&table.name)))
+            }
+            false => format!("(SELECT * FROM {} t WHERE {})", table.sql(Place::Table), table.is_live()),
+        };
+        let table = if table.is_history() { table.without_event_columns() } else { table };
         let key = table.key().map(definition).collect::<Vec<_>>().join(", ");
         server.batch(&format!(
             "DROP TABLE IF EXISTS {SEEN}; CREATE TABLE {SEEN} ({key}, __$flaw varchar(1024) NULL)"
         ))?;
         server.batch(&format!("CREATE INDEX seen_key ON {SEEN} ({})", list("", table.key())))?;
-        let current = format!("(SELECT * FROM {} t WHERE {})", table.sql(Place::Table), table.is_live());
         Ok(Comparison { server, table, current })
     }
 }

@@ -3,6 +3,7 @@
 mod blame;
 mod cells;
 mod compare;
+mod history;
 mod ledger;
 mod merge;
 mod predecessor;
@@ -13,7 +14,7 @@ mod types;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use rowtide_db::{Error, Result};
+use rowtide_db::Result;
 use rowtide_model::TableName;
 use rowtide_sqlserver::{Server, Url, sql};
 
@@ -25,7 +26,7 @@ use super::readback::{Compare, Readback};
 use super::{Action, Checkpoint, Claimant, Inspection, Place, Rejection, Step, Sweep, Target};
 use crate::dead_letters::MOST_LETTERS;
 use crate::rows::Encoding;
-use crate::shape::Shape;
+use crate::shape::{Form, Shape};
 
 pub(super) struct SqlServer {
     server: Server,
@@ -105,13 +106,19 @@ impl Commit<'_> {
         for Step { shape, action } in steps {
             if let Action::Reshape(old) = action {
                 reshape::run(self.server, old, shape)?;
+                if shape.form == Form::Events {
+                    let table = Table::resolve(self.server, shape)?;
+                    history::create_view(self.server, &table)?;
+                }
                 continue;
             }
             let table = self.table(shape)?;
             match action {
                 Action::Append(place, rows) => {
-                    let staged = table.stage_rows(self.server, *place, &[rows])?;
-                    self.server.batch(&table.insert(*place, &staged, "1 = 1"))?;
+                    table.append(self.server, *place, rows)?;
+                    if *place == Place::Table {
+                        ledger::add(self.server, self.sync, &table, 0)?;
+                    }
                 }
                 Action::Merge(Place::Table, net) => {
                     merges.push(Merge::stage(self.server, &table, Place::Table, net)?)
@@ -147,9 +154,15 @@ impl Commit<'_> {
 
     /// A load becomes the table if there is none. Else only the differences are to be written.
     fn publish(&mut self, table: &Arc<Table>, sweep: Sweep) -> Result<Option<Merge>> {
+        if table.is_history() {
+            history::publish(self.server, table)?;
+        }
         if !table.exists {
             let (load, name) = (sql::text(&table.sql(Place::Load)), sql::text(&table.name.table));
             return self.server.batch(&format!("EXEC sp_rename {load}, {name}")).map(|()| None);
+        }
+        if table.is_history() {
+            return Ok(None);
         }
         let doomed = format!("{} AND {}", table.is_live(), table.is_missing_from(&table.sql(Place::Load)));
         if sweep == Sweep::OwnRows {
@@ -159,8 +172,10 @@ impl Commit<'_> {
     }
 
     fn end_load(&mut self, table: &Table, sweep: Sweep) -> Result<()> {
-        // With nothing swept, others' rows stay, and the count goes on as it was.
-        if sweep != Sweep::Nothing || !table.exists {
+        if table.is_history() {
+            history::create_view(self.server, table)?;
+        } else if sweep != Sweep::Nothing || !table.exists {
+            // With nothing swept, others' rows stay, and the count goes on as it was.
             ledger::own_all(self.server, self.sync, table)?;
         }
         self.tables.remove(&table.shape.name);
@@ -175,9 +190,4 @@ impl Commit<'_> {
         self.tables.insert(shape.name.clone(), table.clone());
         Ok(table)
     }
-}
-
-pub(crate) fn no_history() -> Error {
-    Error::invalid("a SQL Server target holds no history")
-        .fix("use --mode mirror or soft-delete, or keep the history in PostgreSQL, SQLite or Delta")
 }

@@ -6,7 +6,7 @@ use rowtide_sqlserver::{Column, Server, catalog, sql};
 
 use super::table::{definition, place};
 use super::types;
-use crate::shape::{Field, Shape};
+use crate::shape::{Field, Form, Shape};
 
 /// Each part does nothing if someone has done it already.
 pub(super) fn run(server: &mut Server, old: &Shape, new: &Shape) -> Result<()> {
@@ -25,6 +25,7 @@ fn follow(server: &mut Server, old: &Shape, new: &Shape) -> Result<()> {
     let (mut renames, mut second_renames) = (Vec::new(), Vec::new());
     for (column, now) in kept {
         match now {
+            None if new.form == Form::Events => {}
             None => server.batch(&format!("ALTER TABLE {table} DROP COLUMN {}", quote(&column.name)))?,
             // Through spare names, since columns may swap theirs.
             Some(field) if old.field(field.id).is_some_and(|was| was.name != field.name) => {
@@ -33,6 +34,14 @@ fn follow(server: &mut Server, old: &Shape, new: &Shape) -> Result<()> {
                 second_renames.push((spare, field.name.clone()));
             }
             Some(_) => {}
+        }
+    }
+    if new.form == Form::Events {
+        // A history keeps the values of a column that is gone, and gives up only its name.
+        for field in new.data().filter(|field| old.field(field.id).is_none_or(|was| was.name != field.name)) {
+            let holder =
+                before.column(&field.name).filter(|it| renames.iter().all(|(from, _)| *from != it.name));
+            renames.extend(holder.map(|it| (it.name.clone(), format!("replaced_{}_{}", field.id, it.name))));
         }
     }
     for (from, to) in renames.iter().chain(&second_renames) {

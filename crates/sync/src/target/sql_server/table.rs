@@ -7,7 +7,7 @@ use rowtide_model::TableName;
 use rowtide_sqlserver::catalog::{self, DEFAULT_SCHEMA, OWN_PREFIX};
 use rowtide_sqlserver::{Column, Server, sql};
 
-use super::{blame, cells, types};
+use super::{blame, cells, history, types};
 use crate::rows::Rows;
 use crate::shape::{Form, Shape, meta};
 use crate::target::{Place, ownership};
@@ -65,6 +65,9 @@ pub(super) fn is_alike(column: &Column) -> String {
 
 impl Table {
     pub fn resolve(server: &mut Server, shape: &Arc<Shape>) -> Result<Table> {
+        if shape.form == Form::Events {
+            history::admit(shape)?;
+        }
         let name = place(&shape.name);
         let tag = ownership::tag(&name.schema.to_lowercase(), &name.table.to_lowercase());
         let found = catalog::describe(server, &name)?;
@@ -104,6 +107,28 @@ impl Table {
         self.shape.key.iter().map(|&place| &self.columns[place])
     }
 
+    /// The columns that come from the source's table.
+    pub fn data(&self) -> impl Iterator<Item = &Column> {
+        self.columns
+            .iter()
+            .zip(&self.shape.columns)
+            .filter(|(_, field)| field.id != 0)
+            .map(|(column, _)| column)
+    }
+
+    pub fn is_history(&self) -> bool {
+        self.shape.form == Form::Events
+    }
+
+    /// A history as the table of its present rows.
+    pub fn without_event_columns(self) -> Table {
+        let (columns, fields): (Vec<_>, Vec<_>) =
+            (self.data().cloned().collect(), self.shape.data().cloned().collect());
+        let key = self.shape.key.iter().map(|place| place - (self.columns.len() - columns.len())).collect();
+        let shape = Shape { form: Form::Mirror, columns: fields, key, ..(*self.shape).clone() };
+        Table { shape: shape.into(), columns, ..self }
+    }
+
     /// The columns that the sync writes there.
     pub fn written(&self, place: Place) -> impl Iterator<Item = &Column> {
         self.columns.iter().filter(move |column| place == Place::Load || !column.is_generated())
@@ -140,7 +165,15 @@ impl Table {
         let deleted_at = self.is_soft().then(types::deleted_at);
         let columns = self.columns.iter().chain(&deleted_at).map(definition).collect::<Vec<_>>().join(", ");
         server.batch(&format!("DROP TABLE IF EXISTS {load}"))?;
-        server.batch(&format!("CREATE TABLE {load} ({columns}, PRIMARY KEY ({}))", list("", self.key())))
+        server.batch(&match self.is_history() {
+            true => format!("CREATE TABLE {load} ({columns}); {}", history::indexes(self)),
+            false => format!("CREATE TABLE {load} ({columns}, PRIMARY KEY ({}))", list("", self.key())),
+        })
+    }
+
+    pub fn append(&self, server: &mut Server, place: Place, rows: &Rows) -> Result<()> {
+        let staged = self.stage_rows(server, place, &[rows])?;
+        server.batch(&self.insert(place, &staged, "1 = 1"))
     }
 
     /// The statement that adds those of the rows `s` which meet a condition. Its count comes last.
@@ -216,6 +249,9 @@ fn existing_columns(found: &catalog::Table, shape: &Shape) -> Result<Vec<Column>
     };
     let columns = (0..shape.columns.len()).map(|place| existing(types::new_column(shape, place)));
     let mut columns = columns.collect::<Result<Vec<_>>>()?;
+    if shape.form == Form::Events {
+        return Ok(columns);
+    }
     if shape.form == Form::SoftDelete {
         existing(types::deleted_at())?;
     }

@@ -4,7 +4,7 @@ use rowtide_db::{Engine, catalog};
 use rowtide_model::ColumnType;
 use rowtide_sqlserver::Column;
 
-use crate::shape::{Shape, meta};
+use crate::shape::{Form, Shape, meta};
 
 /// It tells apart all that the source does, but for spaces at the end.
 pub(super) const EXACT: &str = "Latin1_General_100_BIN2";
@@ -13,13 +13,20 @@ const KEY_BYTES: i32 = 900;
 /// About the most that a key's other columns take, each.
 const FIXED_BYTES: i32 = 18;
 const LONGEST_LIMIT: i32 = 8000;
+/// A bit for each column that a SQLite table may have, which is the most.
+const MASK_BYTES: i32 = 250;
 /// For a number with no declared size.
 const ANY_DECIMAL: (u32, i32) = (38, 10);
 
 pub(super) fn new_column(shape: &Shape, place: usize) -> Column {
     let (field, is_key) = (&shape.columns[place], shape.key.contains(&place));
+    if field.id == 0 {
+        return event_column(&field.name);
+    }
     let kind = catalog::column_type(shape.engine, &field.type_name);
-    let mut column = Column { name: field.name.clone(), is_nullable: !is_key, ..of_kind(kind) };
+    // A break in a history has no key.
+    let is_nullable = !is_key || shape.form == Form::Events;
+    let mut column = Column { name: field.name.clone(), is_nullable, ..of_kind(kind) };
     match kind {
         // A character may take two UTF-16 units. SQLite enforces no length.
         ColumnType::Char(length) | ColumnType::Text(Some(length)) if shape.engine == Engine::Postgres => {
@@ -40,7 +47,20 @@ pub(super) fn new_column(shape: &Shape, place: usize) -> Column {
 }
 
 pub(super) fn deleted_at() -> Column {
-    Column { name: meta::DELETED_AT.into(), is_nullable: true, scale: 6, ..of_kind(ColumnType::TimestampTz) }
+    event_column(meta::DELETED_AT)
+}
+
+/// One of the columns that rowtide adds.
+fn event_column(name: &str) -> Column {
+    let binary =
+        |base_type: &str, max_length| Column { base_type: base_type.into(), max_length, ..Column::default() };
+    let column = match name {
+        meta::LSN | meta::SEQVAL => binary("binary", 10),
+        meta::MASK => binary("varbinary", MASK_BYTES),
+        meta::OPERATION => of_kind(ColumnType::Int),
+        _ => Column { scale: 6, ..of_kind(ColumnType::TimestampTz) },
+    };
+    Column { name: name.into(), is_nullable: true, ..column }
 }
 
 /// The bytes for each of the key's columns of text or binary.
