@@ -42,10 +42,14 @@ pub fn pattern(text: &str) -> Result<Pattern> {
 
 /// The user's tables that the login can see, in name order, each with its id.
 pub fn list(server: &mut Server) -> Result<Vec<(TableName, i32)>> {
-    let rows: Vec<(String, String, i32)> = server.query(
-        "SELECT s.name, t.name, t.object_id FROM sys.tables t JOIN sys.schemas s ON s.schema_id = t.schema_id
+    list_in(server, "sys.tables")
+}
+
+fn list_in(server: &mut Server, catalog: &str) -> Result<Vec<(TableName, i32)>> {
+    let rows: Vec<(String, String, i32)> = server.query(&format!(
+        "SELECT s.name, t.name, t.object_id FROM {catalog} t JOIN sys.schemas s ON s.schema_id = t.schema_id
          WHERE t.is_ms_shipped = 0 AND s.name <> N'cdc'",
-    )?;
+    ))?;
     let users = rows.into_iter().filter(|(_, table, _)| !table.starts_with(OWN_PREFIX));
     let mut tables: Vec<_> = users.map(|(schema, table, id)| (TableName::new(schema, table), id)).collect();
     tables.sort();
@@ -60,6 +64,14 @@ pub fn find(tables: &[(TableName, i32)], text: &str) -> Result<(TableName, i32)>
         Error::invalid(format!("there is no table {text}"))
             .fix("check the name, its schema and the database, and that the login may read it")
     })
+}
+
+/// The view or table that `text` names.
+pub fn find_view(server: &mut Server, text: &str) -> Result<Table> {
+    let found = find(&[list_in(server, "sys.views")?, list(server)?].concat(), text)?;
+    describe_all(server, &[found])?
+        .pop()
+        .ok_or_else(|| Error::new(ErrorKind::Busy, format!("{text} has gone")))
 }
 
 /// The tables that the names and patterns mean, each with whether it is named outright.

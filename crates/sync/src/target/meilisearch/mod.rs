@@ -15,14 +15,14 @@ mod writer;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use rowtide_db::{Connection, Error, ErrorKind, Result, Stop};
+use rowtide_db::{Error, ErrorKind, Result, Stop};
 use rowtide_model::TableName;
 
 use self::client::Client;
 use self::documents::{Format, KEY, LOAD};
 use self::index::{Index, Record};
 pub(super) use self::settings::Settings;
-use self::view::View;
+use self::view::{View, Viewer};
 use self::writer::Writer;
 use super::bookmark::{Bookmark, load_number};
 use super::event::digest;
@@ -41,7 +41,7 @@ struct Meilisearch {
 struct Indexes {
     settings: Settings,
     client: Client,
-    source: Connection,
+    source: Viewer,
     /// By their tables.
     views: HashMap<TableName, View>,
     rejected: Rejected,
@@ -52,7 +52,7 @@ impl Meilisearch {
         let indexes = Indexes {
             settings: settings.clone(),
             client: Client::new(settings, stop),
-            source: job.source.connect()?,
+            source: Viewer::connect(job)?,
             views: HashMap::new(),
             rejected: Rejected::default(),
         };

@@ -77,11 +77,6 @@ impl Service for Settings {
         {
             return Err(Error::invalid(format!("view.{name} names none of the tables to sync")));
         }
-        if definition.from.is_some() && tables().any(|table| self.view_of(table).is_some()) {
-            return Err(
-                Error::invalid("documents cannot come from a view of a SQL Server").fix("leave the view out")
-            );
-        }
         if self.view.is_some() && tables().count() > self.views.len() + 1 {
             return Err(
                 Error::invalid("one view cannot stand for several tables").fix("write view.TABLE=VIEW")

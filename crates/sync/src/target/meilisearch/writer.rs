@@ -1,11 +1,11 @@
 //! Writing one table's rows into its index.
 
-use rowtide_db::{Connection, Result, Value};
+use rowtide_db::{Result, Value};
 
 use super::client::Client;
 use super::documents::{self, Format, LOAD};
 use super::index::Record;
-use super::view::View;
+use super::view::{View, Viewer};
 use crate::json;
 use crate::rows::Rows;
 use crate::shape::Shape;
@@ -24,7 +24,7 @@ pub(super) struct Writer<'a> {
     /// The index's primary key, which is either a column or ours.
     pub primary_key: &'a str,
     pub format: Format,
-    pub view: Option<(&'a View, &'a mut Connection)>,
+    pub view: Option<(&'a View, &'a mut Viewer)>,
     pub rejected: &'a mut Rejected,
 }
 
