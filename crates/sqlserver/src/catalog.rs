@@ -111,7 +111,8 @@ pub fn describe_all(server: &mut Server, tables: &[(TableName, i32)]) -> Result<
     let mut columns = HashMap::<_, Vec<_>>::new();
     for column in server.query::<Column>(&format!(
         "SELECT object_id, column_id, name, COALESCE(TYPE_NAME(system_type_id), TYPE_NAME(user_type_id)),
-                max_length, precision, scale, collation_name, is_nullable, is_identity, is_computed, is_masked
+                max_length, precision, scale, collation_name, is_nullable, is_identity, is_computed, is_masked,
+                IIF(encryption_type IS NULL, 0, 1)
          FROM sys.columns WHERE object_id IN ({ids}) AND is_column_set = 0 ORDER BY object_id, column_id"
     ))? {
         columns.entry(column.table_id).or_default().push(column);
@@ -122,7 +123,7 @@ pub fn describe_all(server: &mut Server, tables: &[(TableName, i32)]) -> Result<
          JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id
          JOIN sys.columns c ON c.object_id = k.object_id AND c.column_id = k.column_id
          WHERE i.object_id IN ({ids}) AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0
-           AND k.key_ordinal > 0
+           AND i.is_hypothetical = 0 AND k.key_ordinal > 0
          ORDER BY i.object_id, i.is_primary_key DESC, i.index_id, k.key_ordinal"
     ))?;
     let keys: HashMap<_, _> = keys.chunk_by(|a, b| a.0 == b.0).map(|parts| (parts[0].0, parts)).collect();
@@ -143,11 +144,15 @@ pub fn describe_all(server: &mut Server, tables: &[(TableName, i32)]) -> Result<
 /// Fails if a copy of these columns would get less than the table has, with no error to show it.
 pub fn require_whole_view(server: &mut Server, name: &TableName, columns: &[&Column]) -> Result<()> {
     let denied = |cause: String, fix: &str| Err(Error::new(ErrorKind::Denied, cause).fix(fix));
-    if let Some(masked) = columns.iter().find(|column| column.is_masked)
-        && !server.query_one::<bool>("SELECT HAS_PERMS_BY_NAME(NULL, 'DATABASE', 'UNMASK')")?
-    {
-        let cause = format!("{name}.{} is masked for this login", masked.name);
-        return denied(cause, "GRANT UNMASK to it, or leave the column out with --exclude-columns");
+    if let Some(encrypted) = columns.iter().find(|column| column.is_encrypted) {
+        let cause = format!("{name}.{} is Always Encrypted, and rowtide has no key for it", encrypted.name);
+        return denied(cause, "leave the column out with --exclude-columns");
+    }
+    for masked in columns.iter().filter(|column| column.is_masked) {
+        if !may_unmask(server, name, masked)? {
+            let cause = format!("{name}.{} is masked for this login", masked.name);
+            return denied(cause, "GRANT UNMASK to it, or leave the column out with --exclude-columns");
+        }
     }
     let (table, id) = (sql::table(name), format!("OBJECT_ID({})", sql::text(&sql::table(name))));
     let counts: Option<(i64, Option<i64>)> = server.query_opt(&format!(
@@ -164,12 +169,31 @@ pub fn require_whole_view(server: &mut Server, name: &TableName, columns: &[&Col
     }
 }
 
+/// SQL Server 2022 grants that for a column too. Earlier ones answer that question with NULL.
+fn may_unmask(server: &mut Server, table: &TableName, column: &Column) -> Result<bool> {
+    let (table, column) = (sql::text(&sql::table(table)), sql::text(&column.name));
+    let mut holds = |arguments: &str| {
+        let answer: Option<bool> = server.query_one(&format!("SELECT HAS_PERMS_BY_NAME({arguments})"))?;
+        Ok::<_, Error>(answer == Some(true))
+    };
+    Ok(holds("NULL, 'DATABASE', 'UNMASK'")?
+        || holds(&format!("{table}, 'OBJECT', 'UNMASK', {column}, 'COLUMN'"))?)
+}
+
+/// A unique index of the table that drops a row with a duplicate key, and raises no error.
+pub fn index_that_drops_rows(server: &mut Server, table: &Table) -> Result<Option<String>> {
+    server.query_opt(&format!(
+        "SELECT name FROM sys.indexes WHERE object_id = {} AND ignore_dup_key = 1",
+        table.id
+    ))
+}
+
 /// The user's views, routines, triggers and sequences, each with a word for its kind.
 pub fn other_objects(server: &mut Server) -> Result<Vec<(TableName, String)>> {
     let rows: Vec<(String, String, String)> = server.query(
         "SELECT s.name, o.name, o.type_desc FROM sys.objects o JOIN sys.schemas s ON s.schema_id = o.schema_id
          WHERE o.is_ms_shipped = 0 AND s.name <> N'cdc'
-           AND o.type IN ('V', 'P', 'PC', 'FN', 'FS', 'FT', 'IF', 'TF', 'TR', 'SO', 'SN')
+           AND o.type IN ('V', 'P', 'PC', 'FN', 'FS', 'FT', 'IF', 'TF', 'AF', 'TR', 'TA', 'SO', 'SN')
          ORDER BY s.name, o.name",
     )?;
     let kind = |described: String| described.trim_start_matches("SQL_").replace('_', " ").to_lowercase();

@@ -24,6 +24,7 @@ record! {
         pub is_identity: bool,
         pub is_computed: bool,
         pub is_masked: bool,
+        pub is_encrypted: bool,
     }
 }
 

@@ -8,9 +8,11 @@ use tiberius::{ColumnData, QueryItem, ToSql, TokenRow};
 use crate::cdc::Calendar;
 use crate::{Column, Url, values};
 
-/// In a deadlock the application wins, and no lock is waited for without end.
-const SETTINGS: &str = "SET NOCOUNT ON; SET XACT_ABORT OFF; SET QUOTED_IDENTIFIER ON; SET ANSI_WARNINGS ON;
-    SET IMPLICIT_TRANSACTIONS OFF; SET TEXTSIZE 2147483647; SET DEADLOCK_PRIORITY LOW; SET LOCK_TIMEOUT 30000";
+/// In a deadlock the application wins, and no lock is waited for without end. A filtered index
+/// takes no write without the ANSI settings.
+const SETTINGS: &str = "SET NOCOUNT ON; SET XACT_ABORT, IMPLICIT_TRANSACTIONS, NUMERIC_ROUNDABORT OFF;
+    SET ANSI_NULLS, ANSI_PADDING, ANSI_WARNINGS, ARITHABORT, CONCAT_NULL_YIELDS_NULL, QUOTED_IDENTIFIER ON;
+    SET TEXTSIZE 2147483647; SET DEADLOCK_PRIORITY LOW; SET LOCK_TIMEOUT 30000";
 
 /// The driver bulk-loads no value past 64 KB, and text may double in UTF-16.
 const LARGEST_BULK_VALUE: usize = 32_000;

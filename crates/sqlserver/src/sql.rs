@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_literal_keeps_quotes_and_backslashes() {
-        assert_eq!(text("it's a\\\nb\\"), "N'it''s a\\' + N'\nb\\'");
+        assert_eq!(text("it's a\\\nb\\\r\n\\"), "N'it''s a\\\\\n\nb\\\\\n\r\n\\'");
     }
 
     #[test]

@@ -28,8 +28,14 @@ pub type Driver = tiberius::Client<AllowStdIo<Transport>>;
 
 /// A failed login, and a right that is lacking on an object, a column, the server or for CDC.
 const DENIED: [i32; 9] = [18456, 229, 230, 262, 297, 300, 15247, 22902, 22904];
-/// A deadlock, a lock's timeout, a snapshot that DDL or a setting has ended, and Azure's passing faults.
-const BUSY: [i32; 9] = [1205, 1222, 3952, 3960, 3961, 40197, 40501, 40613, 49918];
+/// A deadlock, a lock's timeout, and a snapshot that DDL or a setting has ended.
+const BUSY: [i32; 5] = [1205, 1222, 3952, 3960, 3961];
+/// A session that was killed; a server or a database that is stopping, starting or failing over; and the
+/// faults that Azure calls transient.
+const UNAVAILABLE: [i32; 18] = [
+    596, 6005, 18401, 921, 922, 976, 983, 4060, 4221, 10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920,
+    615,
+];
 
 /// One session.
 pub struct Client {
@@ -158,7 +164,7 @@ impl From<SqlError> for Error {
     fn from(error: SqlError) -> Error {
         let kind = match error.number {
             number if DENIED.contains(&number) => ErrorKind::Denied,
-            number if BUSY.contains(&number) => ErrorKind::Busy,
+            number if BUSY.contains(&number) || UNAVAILABLE.contains(&number) => ErrorKind::Busy,
             _ => ErrorKind::Failed,
         };
         Error::new(kind, format!("{} (error {})", error.message, error.number))

@@ -1,5 +1,6 @@
 //! Finding the rows behind a refused batch.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rowtide_db::{Error, Result, Value};
@@ -10,8 +11,11 @@ use super::table::Table;
 use crate::rows::{Net, Rows};
 use crate::target::{Action, Place, Rejection, Step};
 
-/// Overflows, failed conversions, a NULL, and a trigger's own error.
-const REFUSALS: [&str; 9] = ["220", "232", "235", "241", "242", "515", "8114", "8115", "50000"];
+/// Overflows, failed conversions, a NULL, a value that is too long, an error of a CLR type, and a
+/// trigger's own error.
+const REFUSALS: [u32; 15] =
+    [220, 232, 235, 241, 242, 245, 293, 295, 515, 2628, 6522, 8114, 8115, 8152, 50000];
+const MALFORMED_XML: RangeInclusive<u32> = 9400..=9465;
 
 /// The error for one row that the target cannot hold.
 pub(super) fn unfit(table: &Table, row: &[Value], column: Option<&Column>, cause: &str) -> Error {
@@ -33,7 +37,8 @@ pub(super) fn unfit(table: &Table, row: &[Value], column: Option<&Column>, cause
 /// Whether a row is at fault whatever other rows there are.
 fn is_refusal(error: &Error) -> bool {
     let is_check = merge::is_conflict(error) && error.cause().contains("CHECK");
-    is_check || error.sql_state().is_some_and(|number| REFUSALS.contains(&number))
+    let number = error.sql_state().and_then(|number| number.parse().ok());
+    is_check || number.is_some_and(|number| REFUSALS.contains(&number) || MALFORMED_XML.contains(&number))
 }
 
 /// Adds to an error what the user needs to mend it.

@@ -72,7 +72,9 @@ impl Table {
         let tag = ownership::tag(&name.schema.to_lowercase(), &name.table.to_lowercase());
         let found = catalog::describe(server, &name)?;
         let columns = match &found {
-            Some(found) => existing_columns(found, shape)?,
+            Some(found) => {
+                refuse_dropping_index(server, found).and_then(|()| existing_columns(found, shape))?
+            }
             None => (0..shape.columns.len()).map(|place| types::new_column(shape, place)).collect(),
         };
         let mut table =
@@ -235,6 +237,15 @@ impl Table {
         ))?;
         Ok(name)
     }
+}
+
+fn refuse_dropping_index(server: &mut Server, table: &catalog::Table) -> Result<()> {
+    let Some(index) = catalog::index_that_drops_rows(server, table)? else { return Ok(()) };
+    Err(Error::invalid(format!(
+        "the index {index} of the target's {} would drop rows with no error",
+        table.name
+    ))
+    .fix("create it again without IGNORE_DUP_KEY"))
 }
 
 fn existing_columns(found: &catalog::Table, shape: &Shape) -> Result<Vec<Column>> {

@@ -20,7 +20,7 @@ pub const VIEWS: &[SystemView] = &[
     SystemView::new(
         "sys.indexes",
         "object_id int, name sysname, index_id int, type tinyint, type_desc nvarchar(60), is_unique bit,
-         is_primary_key bit, is_unique_constraint bit, is_disabled bit, is_hypothetical bit, has_filter bit,
+         ignore_dup_key bit, is_primary_key bit, is_unique_constraint bit, is_disabled bit, is_hypothetical bit, has_filter bit,
          filter_definition nvarchar(max)",
         indexes,
     ),
@@ -198,12 +198,13 @@ fn indexes(session: &mut Session, _: &[SqlValue]) -> Result<Rows> {
     for table in tables(session)? {
         let (id, indexes) = (table.entry.id, of(session, &table)?);
         if !has_primary_key(&indexes) {
-            rows.push(row![id, (), 0, 0, "HEAP", false, false, false, false, false, false, ()]);
+            rows.push(row![id, (), 0, 0, "HEAP", false, false, false, false, false, false, false, ()]);
         }
         for index in indexes {
             let (code, kind) = if index.is_primary { (1, "CLUSTERED") } else { (2, "NONCLUSTERED") };
             let flags = row![
                 index.is_unique,
+                false,
                 index.is_primary,
                 index.is_constraint && !index.is_primary,
                 false,

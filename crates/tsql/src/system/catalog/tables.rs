@@ -27,7 +27,7 @@ macro_rules! object_columns {
 const COLUMNS: &str = "object_id int, name sysname, column_id int, system_type_id tinyint, user_type_id int,
     max_length smallint, precision tinyint, scale tinyint, collation_name sysname, is_nullable bit,
     is_rowguidcol bit, is_identity bit, is_computed bit, is_filestream bit, is_sparse bit, is_column_set bit,
-    generated_always_type tinyint, is_hidden bit, is_masked bit, graph_type int";
+    generated_always_type tinyint, encryption_type int, is_hidden bit, is_masked bit, graph_type int";
 
 pub const VIEWS: &[SystemView] = &[
     SystemView::new("sys.objects", object_columns!(), |session, _| object_rows(session, None)),
@@ -120,7 +120,7 @@ fn columns(session: &mut Session, _: &[SqlValue]) -> Result<Rows> {
                     sizes.scale
                 ],
                 row![collation_name(&column), column.is_nullable, false, column.is_identity(), is_computed],
-                row![false, false, false, 0, false, false, ()],
+                row![false, false, false, 0, (), false, false, ()],
             ];
             rows.push(parts.concat());
         }
