@@ -15,6 +15,7 @@ mod modes;
 mod rig;
 mod rules;
 mod schema_changes;
+mod sql_server;
 mod targets;
 mod types;
 mod verify;

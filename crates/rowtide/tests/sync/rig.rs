@@ -74,7 +74,7 @@ impl Rig {
 
     /// The command line with these tables and options. The sync is `s`, unless they name another.
     pub fn arguments<'a>(&'a self, more: &[&'a str]) -> Vec<&'a str> {
-        let is_named = more.iter().any(|argument| argument.starts_with("--name"));
+        let is_named = more.iter().any(|argument| argument.split('=').next() == Some("--name"));
         let name = if is_named { &[][..] } else { &["--name", "s"] };
         [&["sync", "--to", self.target.url(), "--enable", self.feed], name, more].concat()
     }
@@ -175,8 +175,14 @@ impl Rig {
 
     #[track_caller]
     pub fn assert_equal(&self, table: &str) {
+        self.assert_copied(table, |query| self.source.sql(query));
+    }
+
+    /// `ask` runs a query in the source.
+    #[track_caller]
+    pub fn assert_copied(&self, table: &str, ask: impl FnOnce(&str) -> String) {
         let query = format!("SELECT * FROM {table} ORDER BY 1");
-        let (source, target) = (self.source.sql(&query), self.target.sql(&query));
+        let (source, target) = (ask(&query), self.target.sql(&query));
         let first = source.lines().zip(target.lines()).find(|(source, target)| source != target);
         assert_eq!((first, source.lines().count()), (None, target.lines().count()), "{table} differs");
     }

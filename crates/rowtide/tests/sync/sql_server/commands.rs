@@ -3,7 +3,7 @@
 use rowtide_testkit::{SqlServer, wait_until};
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, TABLE};
+use super::rig::{Rig, TABLE};
 
 fn json_of(server: &SqlServer, arguments: &[&str]) -> Value {
     serde_json::from_str(&server.rowtide(&[arguments, &["--format=json"]].concat()).ok()).unwrap()
@@ -11,7 +11,8 @@ fn json_of(server: &SqlServer, arguments: &[&str]) -> Value {
 
 #[test]
 fn capture_is_enabled_read_and_disabled() {
-    let Rig { server, source, .. } = Rig::to_sqlite("cdc");
+    let rig = Rig::to_sqlite("cdc");
+    let (server, source) = (&rig.server, &rig.source);
     server.sql(&format!("{TABLE} CREATE TABLE [Order Lines] (id int PRIMARY KEY, note nvarchar(max))"));
     assert!(server.rowtide(&["enable", "*", "--dry-run"]).ok().contains("Would capture dbo.t as dbo_t"));
     server.rowtide(&["changes"]).fails_with(&["no table of this database is captured"]);

@@ -1,20 +1,32 @@
 //! A SQL Server, a target and a feed.
 
-use rowtide_testkit::{Background, Database, Outcome, Relay, SqlServer, TdsServer, wait_until};
+use std::ops::Deref;
+
+use rowtide_testkit::{Database, Relay, SqlServer, TdsServer};
 
 pub const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, v nvarchar(50));";
 
 pub struct Rig {
     pub server: SqlServer,
-    /// What `rowtide` runs on: the server, or a relay to it.
-    pub source: Database,
-    pub target: Database,
-    pub feed: &'static str,
+    /// Its source is what `rowtide` runs on: the server, or a relay to it.
+    sync: crate::rig::Rig,
+}
+
+impl Deref for Rig {
+    type Target = crate::rig::Rig;
+
+    fn deref(&self) -> &crate::rig::Rig {
+        &self.sync
+    }
 }
 
 impl Rig {
     pub fn new(server: SqlServer, target: Database, feed: &'static str) -> Rig {
-        Rig { source: server.through(&server.url()), server, target, feed }
+        Rig::through(&server.url(), server, target, feed)
+    }
+
+    pub fn through(url: &str, server: SqlServer, target: Database, feed: &'static str) -> Rig {
+        Rig { sync: crate::rig::Rig::new(server.through(url), target, feed), server }
     }
 
     pub fn to_sqlite(feed: &'static str) -> Rig {
@@ -26,28 +38,7 @@ impl Rig {
         let server = SqlServer::of(TdsServer::start(&Database::sqlite()));
         let relay = server.relay();
         forbid_snapshots(&relay);
-        (Rig { source: server.through(&relay.url), server, target: Database::sqlite(), feed }, relay)
-    }
-
-    fn arguments<'a>(&'a self, more: &[&'a str]) -> Vec<&'a str> {
-        [&["sync", "--name=s", "--to", self.target.url(), "--enable", self.feed], more].concat()
-    }
-
-    pub fn try_sync(&self, more: &[&str]) -> Outcome {
-        let mut command = self.source.command(&self.arguments(&[more, &["--once"]].concat()));
-        rowtide_testkit::run(command.env("ROWTIDE_MASK_KEY", "a key for the tests alone"), "")
-    }
-
-    /// Runs the sync once, and returns its log.
-    #[track_caller]
-    pub fn sync(&self, more: &[&str]) -> String {
-        let outcome = self.try_sync(more);
-        outcome.ok();
-        outcome.stderr
-    }
-
-    pub fn spawn(&self, more: &[&str]) -> Background {
-        self.source.spawn(&self.arguments(more))
+        (Rig::through(&relay.url, server, Database::sqlite(), feed), relay)
     }
 
     /// Runs a sync to JSON lines once.
@@ -56,24 +47,9 @@ impl Rig {
         self.source.rowtide(&[&own, more].concat()).json_lines()
     }
 
-    /// The target's rows, with a space between them.
-    #[track_caller]
-    pub fn rows(&self, query: &str) -> String {
-        self.target.sql(query).replace('\n', " ")
-    }
-
     #[track_caller]
     pub fn assert_equal(&self, table: &str) {
-        let query = format!("SELECT * FROM {table} ORDER BY 1");
-        let (source, target) = (self.server.sql(&query), self.target.sql(&query));
-        let first = source.lines().zip(target.lines()).find(|(source, target)| source != target);
-        assert_eq!((first, source.lines().count()), (None, target.lines().count()), "{table} differs");
-    }
-
-    #[track_caller]
-    pub fn await_rows(&self, query: &str, expected: &str) {
-        let what = format!("{query} gives {expected}");
-        wait_until(&what, || self.target.try_sql(query).stdout.trim_end().replace('\n', " ") == expected);
+        self.assert_copied(table, |query| self.server.sql(query));
     }
 
     pub fn status(&self) -> serde_json::Value {

@@ -3,7 +3,7 @@
 use rowtide_testkit::{Relay, SqlSession, wait_until};
 use serde_json::json;
 
-use crate::rig::{Rig, TABLE, fill, forbid_snapshots};
+use super::rig::{Rig, TABLE, fill, forbid_snapshots};
 
 /// In every batch that reads change rows.
 const READ_OF_CHANGES: &str = "AS __$operation";

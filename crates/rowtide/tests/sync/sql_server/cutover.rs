@@ -2,7 +2,7 @@
 
 use rowtide_testkit::{Database, SqlServer, TdsServer, wait_until};
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 /// The application's poller. Its position is NULL until it has read something.
 const POLL: &str = "

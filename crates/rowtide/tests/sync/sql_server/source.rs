@@ -3,7 +3,7 @@
 use rowtide_testkit::{Database, SqlServer, run, wait_until};
 use serde_json::json;
 
-use crate::rig::{Rig, TABLE, fill};
+use super::rig::{Rig, TABLE, fill};
 
 macro_rules! on_both_feeds {
     ($($test:ident),* $(,)?) => {$(
@@ -113,7 +113,7 @@ fn a_killed_sync_loses_nothing(feed: &'static str) {
 fn a_slow_target_holds_no_transaction_open(feed: &'static str) {
     let server = SqlServer::start();
     let (relay, target) = (server.relay(), Database::sqlite());
-    let rig = Rig { source: server.through(&relay.url), server, target, feed };
+    let rig = Rig::through(&relay.url, server, target, feed);
     rig.server.sql(&format!("{TABLE} INSERT t VALUES (1, 'a')"));
     let _sync = rig.spawn(&["t", "--state=state.db"]);
     rig.await_rows("SELECT v FROM t", "a");

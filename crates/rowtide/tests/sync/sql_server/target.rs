@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rowtide_testkit::{Database, Outcome, SqlServer, wait_until};
 
-use crate::rig::TABLE;
+use super::rig::TABLE;
 
 fn sync(source: &Database, url: &str, more: &[&str]) -> Outcome {
     source.rowtide(&[&["sync", "--name=s", "--to", url, "--enable=cdc", "--once"], more].concat())
