@@ -1,6 +1,7 @@
+use std::collections::BTreeMap;
 use std::process::Command;
 
-use rowtide_testkit::{Database, Meilisearch, run, wait_until};
+use rowtide_testkit::{Database, Meilisearch, SqlServer, run, wait_until};
 use serde_json::{Value, json};
 use ureq::http::Request;
 
@@ -127,6 +128,35 @@ fn documents_come_from_a_view() {
         trial.source.sql("UPDATE t SET maker = 2");
         trial.try_sync(&[]).fails_with(&["several rows", "group the view"]);
     }
+}
+
+#[test]
+fn documents_come_from_sql_server_and_its_views() {
+    let server = SqlServer::start();
+    let mut trial = Trial::<Search>::new(server.through(&server.url()), "tracking");
+    trial.follow_sql_server(&server, &[]);
+    server.sql("CREATE VIEW docs AS SELECT id AS ID, UPPER(v) AS loud FROM t WHERE v <> 'hidden'");
+    trial.destination.options = "?view=DOCS";
+    let documents = || {
+        trial.sync(&["t", "--state=state.db"]);
+        let loud = |row: &Row| (row["ID"].as_i64().unwrap(), row["loud"].clone());
+        json!(trial.destination.rows("t", "").iter().map(loud).collect::<BTreeMap<_, _>>())
+    };
+    assert_eq!(documents(), json!({ "1": "C", "3": "D" }));
+    server.sql("UPDATE t SET v = IIF(id = 1, 'hidden', 'e')");
+    assert_eq!(documents(), json!({ "3": "E" }));
+}
+
+#[test]
+fn a_decimal_that_a_double_would_round_is_a_string() {
+    let trial = Trial::<Search>::new(Database::postgres(), "tracking");
+    trial.source.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, n numeric);
+         INSERT INTO t VALUES (1, 19.90), (2, 9007199254740993), (3, 9007199254740993.0), (4, 0.12345678901234567891)",
+    );
+    trial.sync(&["t"]);
+    let expected = json!([19.9, 9_007_199_254_740_993_i64, "9007199254740993.0", "0.12345678901234567891"]);
+    assert_eq!(json!(trial.values("t", &["n"], "").concat()), expected);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rowtide_testkit::{Background, Database, Outcome, S3, free_port, run, wait_until};
+use rowtide_testkit::{Background, Database, Outcome, S3, SqlServer, free_port, run, wait_until};
 use serde_json::Value;
 
 use super::Destination;
@@ -24,6 +24,25 @@ impl<D: Destination> Trial<D> {
 
     pub fn try_sync(&self, more: &[&str]) -> Outcome {
         run(self.command(more).arg("--once"), "")
+    }
+
+    /// Copies a table `t` of the server, which is the source, and then changes to it. The rows 1 and 3 are left.
+    pub fn follow_sql_server(&self, server: &SqlServer, more: &[&str]) {
+        let rest = "'2025-01-01 00:00:00.1234567', '2025-01-01 00:00:00.5 -07:00', 'AABBCCDD-0011-2233-4455-66778899AABB'";
+        server.sql(&format!(
+            "CREATE TABLE t (id int PRIMARY KEY, v nvarchar(9), at datetime2, zoned datetimeoffset, guid uniqueidentifier);
+             INSERT t VALUES (1, 'a', {rest}), (2, 'b', {rest})"
+        ));
+        let arguments = [&["t", "--state=state.db"], more].concat();
+        self.sync(&arguments);
+        server.sql(&format!(
+            "UPDATE t SET v = 'c' WHERE id = 1; DELETE t WHERE id = 2; INSERT t VALUES (3, 'd', {rest})"
+        ));
+        self.sync(&arguments);
+        assert_eq!(
+            serde_json::json!(self.values("t", &["id", "v"], "")),
+            serde_json::json!([[1, "c"], [3, "d"]])
+        );
     }
 
     /// Has the target reject the row 8, which `insert` writes between two others, until `relent`.

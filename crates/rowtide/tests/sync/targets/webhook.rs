@@ -1,7 +1,7 @@
 use std::collections::{HashMap, HashSet};
 use std::process::Command;
 
-use rowtide_testkit::{Database, Script, run, wait_until};
+use rowtide_testkit::{Database, Script, SqlServer, run, wait_until};
 use serde_json::{Value, json};
 
 use super::cases::Trial;
@@ -185,4 +185,33 @@ fn a_dead_letter_makes_no_other_event_come_twice() {
     poison(&trial, 422);
     trial.set_aside_and_replay("INSERT INTO t VALUES (8, 'poison')", |trial| drop(poison(trial, 200)));
     assert_eq!(trial.destination.events("t").len(), 5);
+}
+
+#[test]
+fn an_old_and_a_new_secret_both_sign() {
+    let trial = Trial::<Webhook>::synced();
+    let new = "whsec_dGhlIG5leHQgc2VjcmV0IG9mIHRoZSB0ZXN0cw==";
+    for (id, known) in [(3, SECRET), (4, new)] {
+        trial.destination.receiver.call(json!(["rules", { "secret": known }]));
+        trial.source.sql(&format!("INSERT INTO t VALUES ({id}, 'a')"));
+        run(trial.command(&["--once"]).env("ROWTIDE_WEBHOOK_SECRET", format!("{new} {SECRET}")), "").ok();
+    }
+    trial.assert_equal("t");
+}
+
+#[test]
+fn a_missing_receiver_is_waited_for_and_one_that_is_gone_is_not() {
+    let trial = Trial::<Webhook>::synced();
+    trial.destination.receiver.call(json!(["plan", [{ "status": 404 }, { "status": 410 }]]));
+    trial.source.sql("INSERT INTO t VALUES (3, 'a')");
+    trial.try_sync(&[]).fails_with(&["410 Gone", "remove the sync"]);
+}
+
+#[test]
+fn events_come_from_sql_server() {
+    let server = SqlServer::start();
+    let trial = Trial::<Webhook>::new(server.through(&server.url()), "cdc");
+    trial.follow_sql_server(&server, &[]);
+    let times = json!(["2025-01-01 00:00:00.1234567", "2025-01-01 00:00:00.5-07:00"]);
+    assert_eq!(json!(trial.values("t", &["at", "zoned"], "")), json!([times, times]));
 }

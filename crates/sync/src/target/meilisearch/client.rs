@@ -28,6 +28,8 @@ pub(super) struct Client {
 pub(super) struct Failure {
     pub code: String,
     pub message: String,
+    #[serde(default, rename = "type")]
+    kind: String,
 }
 
 #[derive(Deserialize)]
@@ -47,13 +49,15 @@ impl Failure {
         let starts = ["invalid_document_", "missing_document_id", "invalid_vector", "malformed_payload"];
         starts.iter().any(|start| self.code.starts_with(start))
             || self.code.contains("fields_limit")
-            || self.code == "payload_too_large"
+            || ["payload_too_large", "too_many_vectors"].contains(&&*self.code)
     }
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Error {
-        Error::failed(format!("Meilisearch: {} ({})", failure.message, failure.code))
+        // Such as a full disk or a full queue of tasks, which may pass.
+        let kind = if failure.kind == "system" { ErrorKind::Unreachable } else { ErrorKind::Failed };
+        Error::new(kind, format!("Meilisearch: {} ({})", failure.message, failure.code))
     }
 }
 
@@ -108,7 +112,7 @@ impl Client {
             200..300 => return self.read(response).map(Ok),
             413 => {
                 let message = "it is larger than a request may be".into();
-                return Ok(Err(Failure { code: "payload_too_large".into(), message }));
+                return Ok(Err(Failure { code: "payload_too_large".into(), message, kind: String::new() }));
             }
             401 | 403 => ErrorKind::Denied,
             408 | 429 | 500.. => ErrorKind::Unreachable,
@@ -129,5 +133,21 @@ impl Client {
             ))
             .fix("check the URL")
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fault_of_the_machine_is_waited_out() {
+        for (code, kind, is_transient) in
+            [("no_space_left_on_device", "system", true), ("invalid_index_uid", "invalid_request", false)]
+        {
+            let failure = serde_json::json!({ "code": code, "type": kind, "message": "" });
+            let failure: Failure = serde_json::from_value(failure).unwrap();
+            assert_eq!(Error::from(failure).is_transient(), is_transient, "{code}");
+        }
     }
 }

@@ -24,6 +24,7 @@ pub(super) struct Format(Vec<(String, Kind)>);
 enum Kind {
     Plain,
     Json,
+    Decimal,
     Array(ColumnType),
 }
 
@@ -32,8 +33,11 @@ impl Format {
     pub fn new(engine: Engine, columns: &[(String, String)]) -> Format {
         let kind = |type_name| match arrays::element_type(engine, type_name) {
             Some(element) => Kind::Array(column_type(engine, element)),
-            None if column_type(engine, type_name) == ColumnType::Json => Kind::Json,
-            None => Kind::Plain,
+            None => match column_type(engine, type_name) {
+                ColumnType::Json => Kind::Json,
+                ColumnType::Decimal(_) => Kind::Decimal,
+                _ => Kind::Plain,
+            },
         };
         Format(
             columns
@@ -54,14 +58,27 @@ impl Format {
                 (Kind::Array(kind), Value::Text(text))
                     if let Some(elements) = arrays::elements(text, *kind) =>
                 {
-                    arrays::write_json(out, &elements, |out, element| element.write_json(out))?
+                    let write = |out: &mut Vec<u8>, element: &Value| match kind {
+                        ColumnType::Decimal(_) => write_decimal(out, element),
+                        _ => element.write_json(out),
+                    };
+                    arrays::write_json(out, &elements, write)?
                 }
+                (Kind::Decimal, _) => write_decimal(out, value)?,
                 _ => value.write_json(out)?,
             }
             out.push(b',');
         }
         Ok(())
     }
+}
+
+/// Meilisearch keeps a number as an integer of 64 bits or as a double. One that this would round is a string.
+fn write_decimal(out: &mut Vec<u8>, value: &Value) -> std::io::Result<()> {
+    let Value::Number(text) = value else { return value.write_json(out) };
+    let plain = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+    let is_kept = text.parse::<i64>().is_ok() || text.parse::<f64>().is_ok_and(|it| it.to_string() == plain);
+    if is_kept { value.write_json(out) } else { Value::Text(text.clone()).write_json(out) }
 }
 
 /// An id may hold only ASCII letters, digits, `-` and `_`. No two keys get the same.

@@ -50,7 +50,11 @@ impl Index {
     }
 
     pub fn create(client: &Client, uid: &str) -> Result<Index> {
-        client.write("/indexes", json!({ "uid": uid }).to_string().as_bytes())??;
+        match client.write("/indexes", json!({ "uid": uid }).to_string().as_bytes())? {
+            // The task of a process that was killed may have been waiting.
+            Err(failure) if failure.code == "index_already_exists" => {}
+            outcome => outcome?,
+        }
         Index::find(client, uid)?.ok_or_else(|| Error::failed(format!("the new index {uid} has vanished")))
     }
 

@@ -20,7 +20,7 @@ pub(super) struct Endpoint {
     agent: Agent,
     url: Uri,
     name: String,
-    signer: Hmac<Sha256>,
+    signers: Vec<Hmac<Sha256>>,
     attempts: u64,
     stop: Stop,
 }
@@ -36,11 +36,12 @@ pub(super) enum Answer {
 
 impl Endpoint {
     pub fn new(settings: &Settings, stop: &Stop) -> Result<Endpoint> {
+        let signer = |key: &Vec<u8>| Hmac::new_from_slice(key).expect("HMAC takes a key of any length");
         Ok(Endpoint {
             agent: http::agent(settings.timeout),
             url: settings.url.clone(),
             name: settings.to_string(),
-            signer: Hmac::new_from_slice(&settings.key()?).expect("HMAC takes a key of any length"),
+            signers: settings.keys()?.iter().map(signer).collect(),
             attempts: settings.attempts,
             stop: stop.clone(),
         })
@@ -76,13 +77,15 @@ impl Endpoint {
 
     fn request(&self, id: &str, body: &[u8]) -> Result<Response<Body>, ureq::Error> {
         let now = Timestamp::now().as_second();
-        let signature =
-            self.signer.clone().chain_update(format!("{id}.{now}.")).chain_update(body).finalize();
+        let sign = |signer: &Hmac<Sha256>| {
+            let signature = signer.clone().chain_update(format!("{id}.{now}.")).chain_update(body).finalize();
+            format!("v1,{}", BASE64_STANDARD.encode(signature.into_bytes()))
+        };
         let request = self.agent.post(&self.url).content_type("application/json");
         request
             .header("webhook-id", id)
             .header("webhook-timestamp", now)
-            .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature.into_bytes())))
+            .header("webhook-signature", self.signers.iter().map(sign).collect::<Vec<_>>().join(" "))
             .send(body)
     }
 
@@ -94,7 +97,9 @@ impl Endpoint {
             413 => Ok(Answer::TooLarge(answer)),
             400 | 409 | 422 => Ok(Answer::Refused(answer)),
             500 => Ok(Answer::Failed(answer)),
-            408 | 425 | 429 | 502.. => Err(error(ErrorKind::Unreachable)),
+            // A proxy answers 404 while the receiver is being deployed.
+            404 | 408 | 425 | 429 | 502.. => Err(error(ErrorKind::Unreachable)),
+            410 => Err(error(ErrorKind::Invalid).fix("the receiver wants no more: remove the sync")),
             401 | 403 => Err(error(ErrorKind::Denied).fix("check that the receiver has the same secret")),
             _ => {
                 Err(error(ErrorKind::Invalid)

@@ -42,10 +42,17 @@ impl Settings {
         options.finish().map(|()| settings)
     }
 
-    pub(super) fn key(&self) -> Result<Vec<u8>> {
-        let variable = &self.secret.variable;
-        let key = |secret: String| BASE64_STANDARD.decode(secret.trim_start_matches("whsec_")).ok();
-        self.secret.read().and_then(key).filter(|key| key.len() >= KEY_BYTES).ok_or_else(|| {
+    /// There are several while one takes over from another.
+    pub(super) fn keys(&self) -> Result<Vec<Vec<u8>>> {
+        let (variable, secrets) = (&self.secret.variable, self.secret.read().unwrap_or_default());
+        let key = |secret: &str| {
+            BASE64_STANDARD
+                .decode(secret.trim_start_matches("whsec_"))
+                .ok()
+                .filter(|key| key.len() >= KEY_BYTES)
+        };
+        let keys: Option<Vec<_>> = secrets.split_whitespace().map(key).collect();
+        keys.filter(|keys| !keys.is_empty()).ok_or_else(|| {
             Error::invalid(format!(
                 "{variable} must hold the webhook's secret: {KEY_BYTES} bytes or more, in Base64"
             ))
@@ -62,7 +69,7 @@ impl Service for Settings {
     }
 
     fn check(&self, _: &Definition) -> Result<()> {
-        self.key().map(drop)
+        self.keys().map(drop)
     }
 
     fn open(&self, job: &Job, stop: &Stop) -> Result<Box<dyn Target>> {
