@@ -145,6 +145,9 @@ fn one_round_trip_finds_the_changed_table(feed: &'static str) {
             .collect::<String>(),
     );
     rig.sync(&["*"]);
+    // Until its first change, a tracked table is also searched for signs of a truncation.
+    rig.server.sql("INSERT t0 VALUES (1, 'a')");
+    rig.sync(&["*"]);
     rig.server.sql("INSERT t7 VALUES (1, 'a')");
     relay.take_batches();
     rig.sync(&["*"]);
@@ -170,7 +173,7 @@ fn times_and_guids_arrive_as_they_are(feed: &'static str) {
         ))
     };
     insert(1);
-    rig.sync(&["t"]);
+    rig.sync(&["t", "--times=cut"]);
     let exact = rig.events(&["t"]);
     insert(2);
     rig.sync(&["t"]);
@@ -182,7 +185,8 @@ fn times_and_guids_arrive_as_they_are(feed: &'static str) {
         format!("1|{row} 2|{row}")
     );
     rig.source.rowtide(&["verify", "--to", rig.target.url()]).ok();
-    assert_eq!(exact[0]["last"], "9999-12-31 23:59:59.9999999");
+    let whole = json!(["9999-12-31 23:59:59.9999999", "2025-01-01 00:00:00-07:00"]);
+    assert_eq!(json!([exact[0]["last"], exact[0]["zoned"]]), whole);
 }
 
 #[test]
@@ -198,7 +202,7 @@ fn the_server_orders_the_keys_of_a_copy() {
          INSERT pairs SELECT CASE id % 3 WHEN 0 THEN 'a' WHEN 1 THEN 'B' ELSE 'c-d' END,
              CAST(CONCAT('2025-01-01 00:00:00.', RIGHT(CONCAT('0000000', id), 7)) AS datetime2) FROM t",
     );
-    rig.sync(&["guids", "pairs"]);
+    rig.sync(&["guids", "pairs", "--times=cut"]);
     assert_eq!(rig.rows("SELECT count(*) FROM guids UNION ALL SELECT count(*) FROM pairs"), "5500 5500");
     assert_eq!(rig.rows("SELECT min(at) FROM pairs"), "2025-01-01 00:00:00.0000001");
 }

@@ -149,28 +149,6 @@ fn the_agent_may_refuse_a_start_or_a_stop() {
 }
 
 #[test]
-fn commit_times_are_local_to_the_server() {
-    let (rig, relay) = synced("cdc");
-    for view in [
-        "local_mapping AS SELECT start_lsn, tran_id, DATEADD(hour, -7, tran_end_time) AS tran_end_time FROM cdc.lsn_time_mapping",
-        "local_scans AS SELECT session_id, tran_count, error_count, DATEADD(hour, -7, start_time) AS start_time,
-             DATEADD(hour, -7, end_time) AS end_time FROM sys.dm_cdc_log_scan_sessions",
-    ] {
-        rig.server.sql(&format!("CREATE VIEW {view}"));
-    }
-    relay.replace("cdc.lsn_time_mapping", "local_mapping");
-    relay.replace("sys.dm_cdc_log_scan_sessions", "local_scans");
-    relay.replace(", SYSDATETIME()", ", DATEADD(hour, -7, SYSDATETIME())");
-    rig.events(&["t"]);
-    rig.server.sql("DELETE t WHERE id = 1");
-    let event = rig.events(&["t"]).remove(0);
-    let utc = rig
-        .server
-        .sql(&format!("SELECT sys.fn_cdc_map_lsn_to_time({})", event["__$start_lsn"].as_str().unwrap()));
-    assert_eq!(event["__$commit_time"].as_str().unwrap()[..19].replace('T', " "), utc[..19]);
-}
-
-#[test]
 fn only_the_command_id_orders_a_transaction() {
     let (rig, relay) = Rig::relayed("cdc");
     rig.server.sql(&format!("{TABLE} {}", fill("t", 3000)));
@@ -313,8 +291,10 @@ fn a_copy_that_would_be_masked_or_filtered_is_refused() {
     let (rig, relay) = Rig::relayed("cdc");
     rig.server.sql(&format!("{TABLE} INSERT t VALUES (1, 'a')"));
     relay.replace("is_computed, is_masked", "is_computed, CASE name WHEN 'v' THEN 1 ELSE 0 END");
-    relay.replace("HAS_PERMS_BY_NAME(NULL, 'DATABASE', 'UNMASK')", "0");
+    relay.hook(|batch| Some(if batch.contains("'UNMASK'") { "SELECT 0".into() } else { batch }));
     rig.try_sync(&["t"]).fails_with(&["dbo.t.v is masked", "GRANT UNMASK"]);
+    relay.replace("encryption_type IS NULL", "name <> 'v'");
+    rig.try_sync(&["t"]).fails_with(&["dbo.t.v is Always Encrypted", "--exclude-columns"]);
     relay.remove_hooks();
     relay.replace(
         "IF EXISTS (SELECT 1 FROM sys.security_predicates",

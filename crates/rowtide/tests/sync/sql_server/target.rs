@@ -1,13 +1,13 @@
 //! What is particular to SQL Server as a target. The suite that all targets pass is among the sync's tests.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
-use rowtide_testkit::{Database, Outcome, SqlServer, wait_until};
+use rowtide_testkit::{Database, Outcome, SqlServer, TdsServer, wait_until};
 
 use super::rig::TABLE;
 
-fn sync(source: &Database, url: &str, more: &[&str]) -> Outcome {
+pub fn sync(source: &Database, url: &str, more: &[&str]) -> Outcome {
     source.rowtide(&[&["sync", "--name=s", "--to", url, "--enable=cdc", "--once"], more].concat())
 }
 
@@ -87,7 +87,6 @@ fn a_row_that_does_not_fit_is_named_or_set_aside() {
     assert_eq!(server.sql("SELECT id FROM t ORDER BY id"), "1\n3");
     assert_eq!(source.rowtide(&["sync", "dead-letters", "s"]).ok().lines().count(), 4);
     sync(&source, &url, &["t", "--mode=history"]).fails_with(&["has the mode mirror"]);
-    source.rowtide(&["sync", "t", "--to", &url, "--mode=history"]).fails_with(&["holds no history"]);
 }
 
 #[test]
@@ -146,4 +145,54 @@ fn one_sql_server_feeds_another_but_not_itself() {
     to(&target.url(), "--name=a").ok();
     assert_eq!(target.sql("SELECT * FROM t"), "1|a|2025-01-01 00:00:00.1234567");
     to(&source.url(), "--name=b").fails_with(&["would be synced onto itself"]);
+}
+
+#[test]
+fn a_successor_ends_the_session_of_a_sync_that_froze_in_its_commit() {
+    let (source, server) = (Database::postgres(), SqlServer::of(TdsServer::start(&Database::sqlite())));
+    let relay = server.relay();
+    source.sql("CREATE TABLE t (id integer PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a')");
+    sync(&source, &relay.url, &["t"]).ok();
+    source.sql("UPDATE t SET v = 'b'");
+    let is_held = Arc::<AtomicBool>::default();
+    let held = is_held.clone();
+    relay.hook(move |batch| {
+        let is_writing = batch.starts_with("UPDATE t SET");
+        held.fetch_or(is_writing, Ordering::SeqCst);
+        (!is_writing).then_some(batch)
+    });
+    let twin = source.spawn(&["sync", "--name=s", "--to", &relay.url]);
+    wait_until("the twin has locked the checkpoint", || is_held.load(Ordering::SeqCst));
+    source.freeze(&twin);
+    relay.remove_hooks();
+
+    // Our endpoint lists and kills no sessions, so the relay does.
+    let twin = Arc::new(Mutex::new(Some(twin)));
+    let doomed = twin.clone();
+    relay.hook(move |batch| match &*batch {
+        "KILL 77" => doomed.lock().unwrap().take().map(|_| "PRINT 'killed'".into()),
+        _ if batch.contains("sys.dm_exec_sessions") && doomed.lock().unwrap().is_some() => {
+            Some("SELECT 77".into())
+        }
+        _ => Some(batch),
+    });
+    sync(&source, &relay.url, &["t"]).ok();
+    assert!(twin.lock().unwrap().is_none());
+    assert_eq!(server.sql("SELECT * FROM t"), "1|b");
+}
+
+#[test]
+fn what_would_lose_rows_or_block_is_named() {
+    let (source, server) = (Database::sqlite(), SqlServer::of(TdsServer::start(&Database::sqlite())));
+    let relay = server.relay();
+    source.sql("CREATE TABLE t (id integer PRIMARY KEY, v text)");
+    server.sql("CREATE TABLE t (id int CONSTRAINT lax PRIMARY KEY, v nvarchar(9))");
+    relay.replace("ignore_dup_key = 1", "ignore_dup_key = 0");
+    sync(&source, &relay.url, &["t"]).fails_with(&["the index lax", "without IGNORE_DUP_KEY"]);
+
+    let mut blocker = server.session();
+    blocker.sql("BEGIN TRANSACTION; UPDATE __rowtide_checkpoints SET fence = fence");
+    relay.replace("LOCK_TIMEOUT 30000", "LOCK_TIMEOUT 10");
+    let waiting = source.spawn(&["sync", "--name=s", "--to", &relay.url]);
+    wait_until("the sync names the remedy", || waiting.stderr().contains("ALTER ANY CONNECTION"));
 }

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use rowtide_testkit::{Database, S3, Script};
+use rowtide_testkit::{Database, S3, Script, SqlServer};
 use serde_json::{Value, json};
 
+use super::cases::Trial;
 use super::gate::{Gate, is_http_write};
 use super::services::list;
 use super::{Destination, Row};
@@ -103,4 +104,15 @@ impl<const IS_REMOTE: bool> Lake<IS_REMOTE> {
     fn count(&self, table: &str) -> Value {
         self.call("count", table, &[])
     }
+}
+
+#[test]
+fn a_history_comes_from_sql_server() {
+    let server = SqlServer::start();
+    let mut trial = Trial::<Folder>::new(server.through(&server.url()), "cdc");
+    trial.destination.schema = "dbo";
+    trial.follow_sql_server(&server, &["--times=cut"]);
+    server.sql("UPDATE t SET v = 'e' WHERE id = 3");
+    let exact = trial.try_sync(&["t", "--state=state.db", "--times=exact"]);
+    exact.fails_with(&["key id = 3, column at", "seventh digit"]);
 }

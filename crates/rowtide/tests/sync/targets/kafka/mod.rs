@@ -3,7 +3,7 @@ mod faults;
 
 use std::collections::{BTreeMap, HashSet};
 
-use rowtide_testkit::{Database, Script};
+use rowtide_testkit::{Database, Script, SqlServer};
 use serde_json::{Value, json};
 
 use super::cases::Trial;
@@ -87,4 +87,35 @@ fn what_a_topic_cannot_hold_is_refused() {
     trial.try_sync(&["é", "ü"]).fails_with(&["would go to one"]);
     trial.try_sync(&["t"]).fails_with(&["public.t", "id = 7", "column n"]);
     trial.try_sync(&["late"]).fails_with(&["public.late is deferrable"]);
+}
+
+#[test]
+fn events_from_sql_server_are_those_of_its_connector() {
+    let server = SqlServer::start();
+    let mut trial = Trial::<Kafka<1>>::new(server.through(&server.url()), "cdc");
+    let database = server.sql("SELECT DB_NAME()");
+    trial.destination.schema = format!("{database}.dbo").leak();
+    trial.follow_sql_server(&server, &[]);
+    let update = trial.destination.messages("t").into_iter().find(|it| it["value"]["op"] == "u").unwrap();
+    let after = json!({
+        "id": 1, "v": "c", "at": 1_735_689_600_123_456_700_i64, "zoned": "2025-01-01T00:00:00.5-07:00",
+        "guid": "AABBCCDD-0011-2233-4455-66778899AABB",
+    });
+    assert_eq!(update["value"]["after"], after);
+    let source = update["value"]["source"].as_object().unwrap();
+    let mut members: Vec<_> = source.keys().map(String::as_str).collect();
+    members.sort_unstable();
+    let expected = "change_lsn commit_lsn connector db event_serial_no name schema sequence snapshot table \
+        ts_ms ts_ns ts_us version";
+    assert_eq!(members.join(" "), expected);
+    let fixed = ["connector", "name", "db", "schema", "event_serial_no"].map(|name| &source[name]);
+    assert_eq!(json!(fixed), json!(["sqlserver", "rowtide", database, "dbo", 2]));
+    let lsn = server.sql("SELECT __$start_lsn FROM cdc.dbo_t_CT WHERE __$operation = 4").to_lowercase();
+    assert_eq!(source["commit_lsn"], format!("{}:{}:{}", &lsn[2..10], &lsn[10..18], &lsn[18..]));
+
+    server.sql("UPDATE t SET at = '9999-12-31 23:59:59.9999999' WHERE id = 3");
+    trial.try_sync(&["t", "--state=state.db"]).fails_with(&["id = 3", "column at", "--times cut"]);
+    trial.sync(&["t", "--state=state.db", "--times=cut"]);
+    let cut = json!([[1_735_689_600_123_456_i64], [253_402_300_799_999_999_i64]]);
+    assert_eq!(json!(trial.values("t", &["at"], "")), cut);
 }
