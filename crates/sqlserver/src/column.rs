@@ -132,14 +132,14 @@ impl Column {
         self.read_as().map_or(expression.into(), |type_name| format!("CAST({expression} AS {type_name})"))
     }
 
-    /// A value that was read from it, in its own type, so that an index on it serves a comparison.
+    /// A value that was read from it, in its own type and collation, so that an index on it serves a comparison.
     pub fn literal(&self, value: &Value) -> String {
         let plain = match (value, &*self.base_type) {
             (Value::Bytes(bytes), _) => sql::bytes(bytes),
             (Value::Bool(flag), _) => u8::from(*flag).to_string(),
             // With a space, the order of month and day would depend on the login's language.
             (Value::Text(text), "datetime" | "smalldatetime") => sql::text(&text.replace(' ', "T")),
-            (Value::Text(text), "char" | "varchar") => format!("({}){}", sql::text(text), self.collate()),
+            (Value::Text(text), _) if self.is_text() => format!("({}){}", sql::text(text), self.collate()),
             (other, _) => sql::text(&other.to_string()),
         };
         format!("CAST({plain} AS {})", self.declared_type())

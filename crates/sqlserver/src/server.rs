@@ -73,6 +73,11 @@ impl Server {
         })
     }
 
+    /// The database's default.
+    pub fn collation(&mut self) -> Result<String> {
+        self.query_one("SELECT collation_name FROM sys.databases WHERE name = DB_NAME()")
+    }
+
     pub fn clock(&mut self) -> Result<Clock> {
         let (utc, local): (Timestamp, Timestamp) =
             self.query_one("SELECT SYSUTCDATETIME(), SYSDATETIME()")?;

@@ -5,7 +5,7 @@ use rowtide_model::TableName;
 
 use super::{Instance, instances, is_enabled};
 use crate::catalog::{self, Table};
-use crate::{Server, sql};
+use crate::{Column, Server, sql};
 
 #[derive(Clone, Debug, Default)]
 pub struct EnableOptions {
@@ -104,6 +104,23 @@ fn size_limit(table: &Table) -> Option<String> {
          To lift that: EXEC sp_configure 'max text repl size', -1; RECONFIGURE;",
         table.name, large.name
     ))
+}
+
+/// Capture passes text through variables, which have the database's code page whatever the column has.
+pub fn require_faithful(server: &mut Server, table: &TableName, columns: &[&Column]) -> Result<()> {
+    let own = server.collation()?;
+    let code_page = |name: &str| format!("CAST(COLLATIONPROPERTY({}, 'CodePage') AS int)", sql::text(name));
+    for column in columns.iter().filter(|column| matches!(&*column.base_type, "char" | "varchar")) {
+        let Some(collation) = column.collation.as_deref().filter(|name| *name != own) else { continue };
+        if server.query_one(&format!("SELECT IIF({} = {}, 0, 1)", code_page(collation), code_page(&own)))? {
+            return Err(Error::invalid(format!(
+                "{table}.{} has a code page other than the database's, so SQL Server may capture other characters",
+                column.name
+            ))
+            .fix("make it nvarchar, sync with --enable tracking, or leave it out with --exclude-columns"));
+        }
+    }
+    Ok(())
 }
 
 /// Drops the instances, with their history.

@@ -12,7 +12,7 @@ use rowtide_db::{Error, Result};
 use rowtide_model::Lsn;
 
 pub use self::calendar::{Calendar, require_known_times, require_time_zone};
-pub use self::configure::{EnableOptions, Enabled, disable, enable};
+pub use self::configure::{EnableOptions, Enabled, disable, enable, require_faithful};
 pub use self::instance::{Captured, Instance, Start, instances, select, stamp};
 pub use self::pages::{Range, all_changes, net_changes, with_changes};
 pub use self::pulse::{Pulse, Watch};

@@ -36,6 +36,7 @@ pub(crate) struct Extraction {
     times: Vec<times::Fitting>,
     spellings: Option<spellings::Spellings>,
     mode: Mode,
+    feed: FeedKind,
     /// Whether every column's binary form reads back.
     offers_binary: bool,
     encoding: Encoding,
@@ -99,11 +100,12 @@ impl Extraction {
             times,
             spellings: None,
             mode: definition.mode,
+            feed: definition.feed,
             encoding: Encoding::Values,
             mask_key: None,
         };
         if !U::IS_HOME {
-            sql_server::admit(&extraction, definition.feed)?;
+            sql_server::admit(&extraction)?;
         }
         Ok(extraction)
     }

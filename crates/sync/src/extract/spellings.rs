@@ -239,7 +239,7 @@ impl Pass<'_> {
     fn is_equal(&self, key: &[Value], old: &[Value]) -> String {
         let part =
             |((_, column), (new, old)): (&(usize, Column), (&Value, &Value))| match column.has_spellings() {
-                true => format!("{}{} = {}", column.literal(new), column.collate(), column.literal(old)),
+                true => format!("{} = {}", column.literal(new), column.literal(old)),
                 false => format!("1 = {}", u8::from(new == old)),
             };
         let parts: Vec<_> = self.spellings.key.iter().zip(key.iter().zip(old)).map(part).collect();

@@ -36,7 +36,7 @@ impl Extraction {
 }
 
 /// Refuses a column whose values the sync could not deliver as they are.
-pub(super) fn admit(extraction: &Extraction, feed: FeedKind) -> Result<()> {
+pub(super) fn admit(extraction: &Extraction) -> Result<()> {
     for (place, _) in extraction.included() {
         let (column, table) = (extraction.native(place), &extraction.source.name);
         let flaw = match column.portable_type() {
@@ -49,13 +49,16 @@ pub(super) fn admit(extraction: &Extraction, feed: FeedKind) -> Result<()> {
         return Err(Error::invalid(format!("{table}.{} is {}, and {flaw}", column.name, column.base_type))
             .fix("leave it out with --exclude-columns, or change its type"));
     }
-    if feed == FeedKind::Tracking { extraction.refuse_hashed_spellings() } else { Ok(()) }
+    if extraction.feed == FeedKind::Tracking { extraction.refuse_hashed_spellings() } else { Ok(()) }
 }
 
 pub(crate) fn check(server: &mut Server, extraction: &Extraction) -> Result<()> {
     let name = &extraction.source.name;
     let columns: Vec<_> = extraction.included().map(|(place, _)| extraction.native(place)).collect();
     catalog::require_whole_view(server, name, &columns)?;
+    if extraction.feed == FeedKind::Cdc {
+        cdc::require_faithful(server, name, &columns)?;
+    }
     if extraction.shape.names().contains(&meta::COMMIT_TIME) {
         cdc::require_time_zone(server)?;
     }

@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use rowtide_model::tsql::{SqlError, SqlType, SqlValue};
 
 use crate::Session;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::extension::{Right, ScalarFunction};
 use crate::types::text_type;
 
@@ -57,6 +57,9 @@ pub fn find(name: &str) -> Option<ScalarFunction> {
         "ident_current" => {
             return Some(ScalarFunction::new(&[text_type(true, Some(776))], IDENTITY, current_identity));
         }
+        "collationproperty" => {
+            return Some(ScalarFunction::new(&[SqlType::SYSNAME, SqlType::SYSNAME], SqlType::Int, code_page));
+        }
         "rand" => {
             return Some(ScalarFunction {
                 required: 0,
@@ -68,6 +71,16 @@ pub fn find(name: &str) -> Option<ScalarFunction> {
         _ => return None,
     };
     Some(ScalarFunction::new(&[], returns, move |session, _| Ok(value(session))))
+}
+
+/// All of our collations are of the Latin1_General kind.
+fn code_page(_: &mut Session, arguments: &[SqlValue]) -> Result<SqlValue> {
+    let [collation, property] =
+        [0, 1].map(|place| arguments[place].display(SqlType::SYSNAME).to_string().to_ascii_lowercase());
+    match property == "codepage" && collation.contains("latin1_general") && !collation.ends_with("utf8") {
+        true => Ok(1252.into()),
+        false => Err(Error::unsupported("COLLATIONPROPERTY, but for the CodePage of Latin1_General")),
+    }
 }
 
 fn options(session: &mut Session) -> SqlValue {

@@ -303,3 +303,12 @@ fn a_copy_that_would_be_masked_or_filtered_is_refused() {
     relay.replace("SUM(p.rows)", "CAST(10 AS bigint) + 0 * COUNT(*)");
     rig.try_sync(&["t"]).fails_with(&["row-level security shows this login 1 of the 10 rows"]);
 }
+
+#[test]
+fn text_that_capture_would_garble_is_refused() {
+    let (rig, relay) = Rig::relayed("cdc");
+    rig.server.sql("CREATE TABLE t (id int PRIMARY KEY, v varchar(9) COLLATE Latin1_General_100_BIN2)");
+    rig.sync(&["t"]);
+    relay.replace("COLLATIONPROPERTY(N'Latin1_General_100_BIN2', 'CodePage')", "936");
+    rig.try_sync(&["t"]).fails_with(&["dbo.t.v has a code page other than the database's", "nvarchar"]);
+}

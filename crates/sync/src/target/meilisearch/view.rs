@@ -110,7 +110,7 @@ impl View {
     /// T-SQL compares no rows.
     fn server_query(&self, keys: &[Vec<Value>]) -> String {
         let key = || self.key.iter().map(|&place| &self.native[place]);
-        let literal = |(column, value): (&Column, &Value)| column.literal(value) + &column.collate();
+        let literal = |(column, value): (&Column, &Value)| column.literal(value);
         let tuple = |values: &Vec<Value>| format!("({})", list(key().zip(values).map(literal)));
         let same_key: Vec<_> = key().map(|column| format!("v.{0} = k.{0}", quote(&column.name))).collect();
         format!(

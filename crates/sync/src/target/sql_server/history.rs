@@ -5,6 +5,7 @@ use rowtide_model::TableName;
 use rowtide_sqlserver::{Column, Server, catalog, sql};
 
 use super::table::{Table, list};
+use super::types::EXACT;
 use crate::shape::Shape;
 use crate::shape::meta::{BREAK, PREFIX};
 use crate::target::Place;
@@ -35,7 +36,7 @@ pub(super) fn indexes(table: &Table) -> String {
 fn window(table: &Table) -> String {
     let spelling = |column: &Column| match quote(&column.name) {
         name if column.has_offset() => format!("{name}, DATEPART(TZOFFSET, {name})"),
-        name if column.is_text() => format!("{name} COLLATE {}, DATALENGTH({name})", super::types::EXACT),
+        name if column.is_text() => format!("{} COLLATE {EXACT}, DATALENGTH({name})", column.select(&name)),
         name if column.has_spellings() => format!("{name}, DATALENGTH({name})"),
         name => name,
     };

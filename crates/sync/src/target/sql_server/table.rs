@@ -86,8 +86,7 @@ impl Table {
             table.has_load = table.columns.iter().all(has);
         }
         // Temporary tables would have the server's collation, and not the database's.
-        let collation: String =
-            server.query_one("SELECT collation_name FROM sys.databases WHERE name = DB_NAME()")?;
+        let collation = server.collation()?;
         for column in table.columns.iter_mut().filter(|column| column.is_text()) {
             column.collation.get_or_insert_with(|| collation.clone());
         }
