@@ -66,11 +66,8 @@ impl Tsql {
             }
             self.procedures.insert(name.clone());
         }
-        let (mut declarations, mut list) = (String::new(), Vec::new());
-        for argument in arguments::parse(args)? {
-            list.push(write_argument(&argument, &mut declarations)?);
-        }
-        Ok(format!("{declarations}DECLARE @status int; EXEC @status = {name} {}", list.join(", ")))
+        let list = arguments::parse(args)?.iter().map(write_argument).collect::<Result<Vec<_>>>()?;
+        Ok(format!("DECLARE @status int; EXEC @status = {name} {}", list.join(", ")))
     }
 
     pub fn call(&mut self, procedure: &str, attempt: &Attempt) -> Result<Option<String>> {
@@ -151,21 +148,13 @@ impl Tsql {
     }
 }
 
-fn write_argument(argument: &Argument, declarations: &mut String) -> Result<String> {
+fn write_argument(argument: &Argument) -> Result<String> {
     let value = match (argument.json.get(), arguments::text(argument.json)?) {
         (_, None) => "NULL".into(),
         ("true", _) => "1".into(),
         ("false", _) => "0".into(),
         (number, _) if number.starts_with(|first: char| first == '-' || first.is_ascii_digit()) => {
             number.into()
-        }
-        // This text is written as a sum, which EXEC does not take as an argument.
-        (_, Some(text)) if text.contains("\\\n") || text.contains("\\\r") => {
-            let variable = format!("@text{}", declarations.len());
-            let pieces = text_literal(&text);
-            *declarations +=
-                &format!("DECLARE {variable} nvarchar(max) = CAST(N'' AS nvarchar(max)) + {pieces}; ");
-            variable
         }
         (_, Some(text)) => text_literal(&text),
     };
