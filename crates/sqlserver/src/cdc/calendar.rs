@@ -68,13 +68,15 @@ impl Calendar {
 
     /// The time in UTC of the row `m` of `cdc.lsn_time_mapping`, in T-SQL.
     pub(super) fn commit_time(&self) -> String {
-        let mut minutes = (-self.clock.offset_minutes).to_string();
-        for Shift { before, first_lsn, .. } in self.shifts.iter().rev() {
-            minutes = match first_lsn {
-                Some(first) => format!("IIF(m.start_lsn < {first}, {}, {minutes})", -before),
-                None => (-before).to_string(),
-            };
-        }
+        let era = |shift: &Shift| match shift.first_lsn {
+            Some(first) => format!("WHEN m.start_lsn < {first} THEN {} ", -shift.before),
+            None => format!("WHEN 1 = 1 THEN {} ", -shift.before),
+        };
+        let present = -self.clock.offset_minutes;
+        let minutes = match self.is_steady() {
+            true => present.to_string(),
+            false => format!("CASE {}ELSE {present} END", self.shifts.iter().map(era).collect::<String>()),
+        };
         format!("DATEADD(minute, {minutes}, m.tran_end_time)")
     }
 

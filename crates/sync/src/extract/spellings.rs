@@ -2,8 +2,8 @@
 //!
 //! To SQL Server `'a'`, `'A'` and `'a '` may be one key, while a target takes them for three. Change
 //! Tracking tells that such a key has changed, but not how it was spelled. So the sync's home notes each
-//! spelling before it is delivered, under a *likeness* that all equal keys share. When a key comes in
-//! another spelling, the target gets a delete of the old one.
+//! spelling before it is delivered, under a *likeness* that all equal keys of one table share. When a
+//! key comes in another spelling, the target gets a delete of the old one.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -52,9 +52,9 @@ pub(crate) fn create(db: &mut Connection) -> Result<()> {
     let (table, storage) = (table_in(db), db.engine().pick("", "WITHOUT ROWID"));
     db.batch(&format!(
         "CREATE TABLE {table} (
-             owner bigint NOT NULL, began bigint NOT NULL, likeness bigint NOT NULL, spelling bytea NOT NULL,
-             ended bigint, PRIMARY KEY (owner, began, likeness, spelling)) {storage};
-         CREATE INDEX rowtide_spellings_ended ON {table} (owner, ended) WHERE ended IS NOT NULL"
+             likeness bigint NOT NULL, spelling bytea NOT NULL, owner bigint NOT NULL, began bigint NOT NULL,
+             ended bigint, PRIMARY KEY (likeness, spelling)) {storage};
+         CREATE INDEX rowtide_spellings_owners ON {table} (owner, began, ended)"
     ))?;
     share_table(db, "rowtide.spellings", Readers::Nobody)
 }
@@ -163,6 +163,7 @@ impl Pass<'_> {
         let values = &row[row.len() - self.width..];
         let plain = parts.iter().filter(|(_, column)| !column.has_spellings());
         alike.extend(plain.map(|(place, _)| values[*place].clone()));
+        alike.extend([self.spellings.owner, self.spellings.began].map(Value::Int));
         let key = parts.iter().map(|(place, _)| values[*place].clone()).collect();
         Arrival { key, likeness: number(&Row::encode(&alike)), row }
     }
@@ -190,13 +191,8 @@ impl Pass<'_> {
 
     fn look_up(&mut self, batch: &[Arrival]) -> Result<Notes> {
         let likenesses: Vec<_> = batch.iter().map(|arrival| arrival.likeness.to_string()).collect();
-        let Spellings { owner, began, .. } = self.spellings;
-        let query = format!(
-            "SELECT likeness, spelling, ended FROM {}
-             WHERE owner = {owner} AND began = {began} AND likeness IN ({})",
-            table_in(self.home),
-            likenesses.join(", ")
-        );
+        let (table, likenesses) = (table_in(self.home), likenesses.join(", "));
+        let query = format!("SELECT likeness, spelling, ended FROM {table} WHERE likeness IN ({likenesses})");
         let rows: Vec<(i64, Vec<u8>, Option<i64>)> = self.home.query(&query, &[])?;
         Ok(rows.into_iter().map(|(likeness, spelling, ended)| ((likeness, spelling), ended)).collect())
     }
@@ -265,12 +261,12 @@ impl Pass<'_> {
         let (Spellings { owner, began, .. }, engine) = (self.spellings, self.home.engine());
         let row = |((likeness, spelling), ended): (&(i64, Vec<u8>), &Option<i64>)| {
             let ended = engine.literal(&Value::from(*ended));
-            format!("({owner}, {began}, {likeness}, {}, {ended})", engine.bytes(spelling))
+            format!("({likeness}, {}, {owner}, {began}, {ended})", engine.bytes(spelling))
         };
         let table = table_in(self.home);
         self.home.batch(&format!(
             "INSERT INTO {table} VALUES {}
-             ON CONFLICT (owner, began, likeness, spelling) DO UPDATE SET ended = excluded.ended",
+             ON CONFLICT (likeness, spelling) DO UPDATE SET ended = excluded.ended",
             notes.iter().map(row).collect::<Vec<_>>().join(", ")
         ))
     }

@@ -1,6 +1,6 @@
 //! What Change Tracking leaves out: the old spelling of a key, and an early truncation.
 
-use rowtide_testkit::{Database, Relay, SqlServer, wait_until};
+use rowtide_testkit::{Database, Relay, SqlServer};
 use serde_json::json;
 
 use super::rig::{Rig, TABLE};
@@ -56,13 +56,15 @@ fn the_delete_of_an_old_spelling_outlasts_a_failed_delivery() {
     rig.try_sync(&["t", "--mask=id=hash"]).fails_with(&["dbo.t.id is hashed", "--enable cdc"]);
 }
 
-/// On a real server a truncation draws no version, so the first ones stay as they were.
-fn young_table() -> (Rig, Relay) {
+/// On a real server a truncation draws no version, so the first ones stay as they were. A hook that
+/// `prepare` adds may truncate the table.
+fn young_table(prepare: impl FnOnce(&Rig, &Relay)) -> (Rig, Relay) {
     let (rig, relay) = Rig::relayed("tracking");
     rig.server.sql(&format!("{TABLE} INSERT t VALUES (1, 'a'), (2, 'b')"));
     rig.enable(&["t"]);
     let begin = rig.server.sql("SELECT begin_version FROM sys.change_tracking_tables");
     rig.sync(&["t"]);
+    prepare(&rig, &relay);
     relay.replace(
         "is_track_columns_updated_on, begin_version",
         &format!("is_track_columns_updated_on, {begin}"),
@@ -87,7 +89,7 @@ fn young_table() -> (Rig, Relay) {
 
 #[test]
 fn a_truncation_before_the_first_change_is_a_gap() {
-    let (rig, _relay) = young_table();
+    let (rig, _relay) = young_table(|_, _| {});
     rig.server.sql("TRUNCATE TABLE t; INSERT t VALUES (2, 'again'), (3, 'new')");
     rig.try_sync(&["t", "--on-gap=stop"]).fails_with(&["dbo.t has a gap: it has been truncated"]);
     rig.sync(&["t", "--on-gap=reload"]);
@@ -96,20 +98,26 @@ fn a_truncation_before_the_first_change_is_a_gap() {
 
 #[test]
 fn a_running_sync_sees_a_truncation_that_moves_no_version() {
-    let (rig, relay) = young_table();
-    relay.take_batches();
-    let sync = rig.spawn(&["t"]);
-    wait_until("the sync watches the table", || {
-        relay.take_batches().concat().contains("SELECT TOP (1) 1 FROM")
+    let (rig, _relay) = young_table(|rig, relay| {
+        let (mut session, mut looks) = (rig.server.session(), 0);
+        relay.hook(move |batch| {
+            // By then the sync has planned, and is idle.
+            looks += usize::from(batch.contains("SELECT TOP (1) 1 FROM"));
+            if looks == 4 {
+                session.sql("TRUNCATE TABLE t");
+                looks += 1;
+            }
+            Some(batch)
+        });
     });
-    rig.server.sql("TRUNCATE TABLE t");
+    let sync = rig.spawn(&["t"]);
     rig.await_rows("SELECT count(*) FROM t", "0");
     assert!(sync.stderr().contains("it has been truncated"), "{}", sync.stderr());
 }
 
 #[test]
 fn deleting_all_first_rows_is_no_truncation() {
-    let (rig, _relay) = young_table();
+    let (rig, _relay) = young_table(|_, _| {});
     rig.server.sql("DELETE t; INSERT t VALUES (3, 'new')");
     rig.sync(&["t", "--on-gap=stop"]);
     rig.assert_equal("t");
