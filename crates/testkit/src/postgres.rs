@@ -33,7 +33,7 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
 static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
     let version = run(Postgres::program("postgres").arg("--version"), "").ok();
     let version = version.split(' ').nth(2).unwrap();
-    let scratch = server_folder();
+    let scratch = server_folder(&std::env::temp_dir());
     let user = scratch.path().metadata().unwrap().uid();
     let template = std::env::temp_dir().join(format!("rowtide-postgres-{version}-{user}"));
     if !template.exists() {
@@ -62,8 +62,8 @@ fn give_to_server(path: &Path) {
     }
 }
 
-fn server_folder() -> TempDir {
-    let folder = TempDir::with_prefix("rowtide-test-").unwrap();
+fn server_folder(parent: &Path) -> TempDir {
+    let folder = TempDir::with_prefix_in("rowtide-test-", parent).unwrap();
     give_to_server(folder.path());
     folder
 }
@@ -79,7 +79,12 @@ pub struct Postgres {
 impl Postgres {
     /// Starts a server with `wal_level = logical` and these lines of `postgresql.conf`.
     pub fn start(settings: &[&str]) -> Postgres {
-        let server = Postgres::with_data(|data| {
+        Postgres::start_in(&std::env::temp_dir(), settings)
+    }
+
+    /// The same, with its files under `parent`.
+    pub fn start_in(parent: &Path, settings: &[&str]) -> Postgres {
+        let server = Postgres::with_data(parent, |data| {
             run(as_server(Command::new("cp")).arg("-a").arg(&*TEMPLATE).arg(data), "").ok();
         });
         server.configure(&[&[SETTINGS], settings].concat());
@@ -88,7 +93,7 @@ impl Postgres {
 
     /// Starts a base backup of this server, as a standby or as a server in its own right.
     pub fn base_backup(&self, as_standby: bool) -> Postgres {
-        let copy = Postgres::with_data(|data| {
+        let copy = Postgres::with_data(&std::env::temp_dir(), |data| {
             let mut backup = as_server(Postgres::program("pg_basebackup"));
             backup
                 .args(["--checkpoint=fast", "--no-sync", "--dbname", &self.url("postgres"), "--pgdata"])
@@ -154,8 +159,14 @@ impl Postgres {
         self.resume();
     }
 
-    fn with_data(fill: impl FnOnce(&Path)) -> Postgres {
-        let server = Postgres { folder: server_folder(), port: 0, guardian: Mutex::new(None) };
+    /// Whether it is neither stopped nor has given up by itself.
+    pub fn is_running(&self) -> bool {
+        let mut guardian = self.guardian.lock().unwrap();
+        guardian.as_mut().is_some_and(|guardian| guardian.try_wait().unwrap().is_none())
+    }
+
+    fn with_data(parent: &Path, fill: impl FnOnce(&Path)) -> Postgres {
+        let server = Postgres { folder: server_folder(parent), port: 0, guardian: Mutex::new(None) };
         fill(&server.data());
         server
     }

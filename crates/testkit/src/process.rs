@@ -10,10 +10,11 @@ use tempfile::TempDir;
 
 use crate::wait_until;
 
-/// The `rowtide` binary of the build that this program belongs to.
+/// `ROWTIDE_TEST_BINARY`, or else the `rowtide` binary of the build that this program belongs to.
 pub fn rowtide() -> Command {
     let program = std::env::current_exe().unwrap();
-    let binary = program.ancestors().skip(1).map(|folder| folder.join("rowtide")).find(|path| path.is_file());
+    let built = program.ancestors().skip(1).map(|folder| folder.join("rowtide")).find(|path| path.is_file());
+    let binary = std::env::var_os("ROWTIDE_TEST_BINARY").map(PathBuf::from).or(built);
     let mut command = Command::new(binary.expect("the rowtide binary is built"));
     command.env_remove("ROWTIDE_DB").env("TZ", "UTC");
     command

@@ -29,18 +29,23 @@ impl TdsServer {
     pub fn start_with(database: &Database, options: &[&str]) -> TdsServer {
         let backend = database.as_tsql_server();
         if database.engine() == Engine::Postgres {
-            let rules = "host all app 127.0.0.1/32 scram-sha-256\nhost all all 127.0.0.1/32 trust
-                host replication all 127.0.0.1/32 trust\n";
-            database.server().write_file("pg_hba.conf", rules);
-            database.sql("SELECT pg_reload_conf()");
-            database.sql(&format!("CREATE ROLE app LOGIN SUPERUSER PASSWORD '{}'", TdsServer::PASSWORD));
-            if crate::database::is_limited() {
-                // The role that installs rowtide owns its objects, and only its members run the jobs.
-                database.sql("GRANT app TO plain");
-            }
+            TdsServer::add_administrator(database);
         }
         backend.rowtide(&["sql", "-q", &format!("CREATE DATABASE {}", TdsServer::DATABASE)]).ok();
         TdsServer::serve(backend, options)
+    }
+
+    /// Gives a PostgreSQL server the role `app`, which logs in with [`TdsServer::PASSWORD`].
+    pub fn add_administrator(database: &Database) {
+        let rules = "host all app 127.0.0.1/32 scram-sha-256\nhost all all 127.0.0.1/32 trust
+            host replication all 127.0.0.1/32 trust\n";
+        database.server().write_file("pg_hba.conf", rules);
+        database.sql("SELECT pg_reload_conf()");
+        database.sql(&format!("CREATE ROLE app LOGIN SUPERUSER PASSWORD '{}'", TdsServer::PASSWORD));
+        if crate::database::is_limited() {
+            // The role that installs rowtide owns its objects, and only its members run the jobs.
+            database.sql("GRANT app TO plain");
+        }
     }
 
     /// Serves a backend that an earlier server has prepared.

@@ -25,13 +25,20 @@ impl TdsServer {
     }
 
     pub fn try_connect(&self, user: &str, password: &str, database: &str) -> tiberius::Result<TdsClient> {
+        TdsClient::connect(self.port, user, password, database)
+    }
+}
+
+impl TdsClient {
+    /// Logs in at a port on loopback.
+    pub fn connect(port: u16, user: &str, password: &str, database: &str) -> tiberius::Result<TdsClient> {
         let mut config = Config::new();
         config.authentication(AuthMethod::sql_server(user, password));
         config.database(database);
         config.encryption(EncryptionLevel::NotSupported);
         config.command_timeout(None);
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let socket = std::net::TcpStream::connect(("127.0.0.1", self.port))?;
+        let socket = std::net::TcpStream::connect(("127.0.0.1", port))?;
         socket.set_nodelay(true)?;
         socket.set_nonblocking(true)?;
         let client = runtime.block_on(async {
@@ -39,9 +46,7 @@ impl TdsServer {
         })?;
         Ok(TdsClient { client, runtime, socket })
     }
-}
 
-impl TdsClient {
     /// Runs the driver's own asynchronous calls.
     pub fn with<T>(&mut self, work: impl AsyncFnOnce(&mut Client<Compat<TcpStream>>) -> T) -> T {
         self.runtime.block_on(work(&mut self.client))
