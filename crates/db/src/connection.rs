@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use rowtide_model::Value;
 
 use crate::catalog::PostgresType;
-use crate::{Engine, Error, FromRow, Location, Result, postgres, sqlite};
+use crate::{Engine, Error, ErrorKind, FromRow, Location, Result, postgres, sqlite};
 
 /// A statement's text. Parameters are `$1`, `$2`, … on both engines.
 ///
@@ -191,11 +191,15 @@ impl Connection {
     }
 
     /// Runs `work` in a transaction, or in a savepoint of the open one, which outlives its failure.
-    /// The inner error is `work`'s; the outer one means that the transaction is lost.
+    /// The inner error is `work`'s; the outer one means that the transaction is lost, or that
+    /// the disk is full, which says nothing about `work`.
     pub fn attempt<T>(&mut self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<Result<T>> {
         self.transaction(|db| {
             db.batch("SAVEPOINT attempt")?;
-            let outcome = work(db);
+            let outcome = match work(db) {
+                Err(error) if error.kind() == ErrorKind::Full => return Err(error),
+                outcome => outcome,
+            };
             db.batch(if outcome.is_ok() {
                 "RELEASE attempt"
             } else {

@@ -12,6 +12,8 @@ pub enum ErrorKind {
     Unreachable,
     /// Someone else holds a lock. Trying again can work.
     Busy,
+    /// A disk or the server's memory is full. Trying again works once there is room.
+    Full,
     /// The role lacks a right, or the login failed.
     Denied,
     /// The request cannot be met as asked.
@@ -64,6 +66,10 @@ impl Error {
         Error::new(ErrorKind::Failed, cause)
     }
 
+    pub fn full(cause: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Full, cause.to_string()).fix("make room on the disk")
+    }
+
     /// Says what to do about it.
     pub fn fix(mut self, fix: impl Into<String>) -> Error {
         self.fix = Some(fix.into());
@@ -100,9 +106,9 @@ impl Error {
         self.sql_state.as_deref()
     }
 
-    /// Whether the same call may succeed later with nobody's help.
+    /// Whether the same call may succeed later, with nothing changed in rowtide or the data.
     pub fn is_transient(&self) -> bool {
-        matches!(self.kind, ErrorKind::Unreachable | ErrorKind::Busy)
+        matches!(self.kind, ErrorKind::Unreachable | ErrorKind::Busy | ErrorKind::Full)
     }
 
     pub(crate) fn with_code(self, code: String) -> Error {
@@ -118,6 +124,12 @@ impl Error {
             | SqlState::T_R_DEADLOCK_DETECTED
             | SqlState::T_R_SERIALIZATION_FAILURE => ErrorKind::Busy,
             SqlState::TOO_MANY_CONNECTIONS => ErrorKind::Unreachable,
+            SqlState::DISK_FULL | SqlState::OUT_OF_MEMORY | SqlState::INSUFFICIENT_RESOURCES => {
+                ErrorKind::Full
+            }
+            SqlState::INTERNAL_ERROR | SqlState::IO_ERROR if is_uncoded_lack_of_room(message) => {
+                ErrorKind::Full
+            }
             _ if code.starts_with("08") || code.starts_with("57P") => ErrorKind::Unreachable,
             // The server has ended the session, for an idle or a long transaction.
             _ if code == "25P03" || code == "25P04" => ErrorKind::Unreachable,
@@ -133,6 +145,11 @@ impl Error {
         let hint = if has_dependants { Some("drop what depends on it, and try again") } else { hint };
         Error { kind, cause, fix: hint.map(str::to_owned), sql_state: Some(code.to_owned()) }
     }
+}
+
+/// PostgreSQL has no code for a quota, nor for the cache file that a new session may have to write.
+fn is_uncoded_lack_of_room(message: &str) -> bool {
+    ["could not write init file", "No space left", "quota exceeded"].iter().any(|sign| message.contains(sign))
 }
 
 impl fmt::Display for Error {
@@ -171,6 +188,7 @@ impl From<rusqlite::Error> for Error {
                 Error::new(ErrorKind::Busy, "another program holds the SQLite file's lock")
                     .fix("try again when its transaction has ended")
             }
+            _ if lacks_room(&error) => Error::full(&error),
             Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
                 Error::new(ErrorKind::Denied, error.to_string())
                     .fix("run as a user who may write the file and its folder")
@@ -181,6 +199,14 @@ impl From<rusqlite::Error> for Error {
             },
         }
     }
+}
+
+/// SQLite says "full" only for `ENOSPC` in a plain write. A quota, a file system that finds out
+/// when it flushes, and a WAL index that cannot grow are all I/O errors.
+fn lacks_room(error: &rusqlite::Error) -> bool {
+    let codes =
+        [ffi::SQLITE_FULL, ffi::SQLITE_IOERR_WRITE, ffi::SQLITE_IOERR_FSYNC, ffi::SQLITE_IOERR_SHMSIZE];
+    error.sqlite_error().is_some_and(|failure| codes.contains(&failure.extended_code.get()))
 }
 
 /// The standard code for a row that SQLite refused.
@@ -202,6 +228,11 @@ impl From<io::Error> for Error {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 Error::new(ErrorKind::OutputClosed, error.to_string())
             }
+            Err(error)
+                if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) =>
+            {
+                Error::full(error)
+            }
             Err(error) => Error::failed(error.to_string()),
         }
     }
@@ -216,5 +247,19 @@ mod tests {
         for code in ["25P03", "25P04", "57P05"] {
             assert!(Error::from_server(code, "terminating connection", None, None).is_transient(), "{code}");
         }
+    }
+
+    #[test]
+    fn every_way_to_run_out_of_room_is_worth_another_try() {
+        let sqlite = rusqlite::Connection::open_in_memory().unwrap();
+        let full = [
+            sqlite.execute_batch("PRAGMA max_page_count = 1; CREATE TABLE t (n)").unwrap_err().into(),
+            io::Error::from(io::ErrorKind::QuotaExceeded).into(),
+            Error::from_server("53100", "could not extend file", None, None),
+            Error::from_server("XX000", "could not write init file", None, None),
+            Error::from_server("XX000", "could not extend file: Disk quota exceeded", None, None),
+        ];
+        assert!(full.iter().all(|error| error.kind() == ErrorKind::Full && error.is_transient()));
+        assert!(!Error::from_server("22P02", "invalid input: \"No space left\"", None, None).is_transient());
     }
 }

@@ -191,6 +191,7 @@ impl From<rowtide_db::Error> for Error {
             (_, Some("57014")) => Error::cancelled(),
             (ErrorKind::Unreachable, _) => Error::new(233, message).severity(20).ends(Ends::Session),
             (ErrorKind::Busy, _) => Error::new(1222, message),
+            (ErrorKind::Full, _) => Error::new(1105, message).severity(17),
             (ErrorKind::Denied, _) => Error::new(229, message).severity(14),
             _ => Error::new(ENGINE, message),
         }

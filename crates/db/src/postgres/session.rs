@@ -77,6 +77,7 @@ impl Session {
                 (_, None) if error.cause().contains("TLS handshake") => {
                     "check sslmode and sslrootcert, and that the server has a certificate with this host's name"
                 }
+                (ErrorKind::Full, _) => "make room on the server",
                 (_, Some("3D000")) => "check the database name",
                 _ => settings.login_fix(),
             };

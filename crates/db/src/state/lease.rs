@@ -130,8 +130,11 @@ fn holder(db: &mut Connection, name: &str) -> Result<Option<i32>> {
 
 fn lock_file(path: &Path) -> Result<Option<File>> {
     let file = File::options().create(true).append(true).open(path).map_err(|error| {
-        Error::new(ErrorKind::Denied, format!("cannot write {}: {error}", path.display()))
-            .fix("run as a user who may write the database's folder")
+        match Error::from(error).context(format!("cannot write {}", path.display())) {
+            error if error.is_transient() => error,
+            error => Error::new(ErrorKind::Denied, error.cause())
+                .fix("run as a user who may write the database's folder"),
+        }
     })?;
     match file.try_lock() {
         Ok(()) => {

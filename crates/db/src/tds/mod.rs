@@ -36,6 +36,8 @@ const UNAVAILABLE: [i32; 18] = [
     596, 6005, 18401, 921, 922, 976, 983, 4060, 4221, 10928, 10929, 40197, 40501, 40613, 49918, 49919, 49920,
     615,
 ];
+/// No memory, or no room in a filegroup or the log.
+const FULL: [i32; 4] = [701, 1101, 1105, 9002];
 
 /// One session.
 pub struct Client {
@@ -165,6 +167,7 @@ impl From<SqlError> for Error {
         let kind = match error.number {
             number if DENIED.contains(&number) => ErrorKind::Denied,
             number if BUSY.contains(&number) || UNAVAILABLE.contains(&number) => ErrorKind::Busy,
+            number if FULL.contains(&number) => ErrorKind::Full,
             _ => ErrorKind::Failed,
         };
         Error::new(kind, format!("{} (error {})", error.message, error.number))

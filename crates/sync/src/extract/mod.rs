@@ -164,6 +164,9 @@ impl Extraction {
         let outcome = db.execute(&index, &[]);
         db.batch("DROP TABLE rowtide_filter")?;
         outcome.map(drop).map_err(|error| {
+            if error.is_transient() {
+                return error;
+            }
             Error::invalid(format!("the row filter of {} is refused: {}", self.source.name, error.cause()))
                 .fix("write a condition on the row's own columns, with no subquery and nothing like now()")
         })

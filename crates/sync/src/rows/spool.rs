@@ -57,6 +57,7 @@ impl Block {
 }
 
 fn no_room(error: io::Error) -> Error {
-    Error::failed(format!("cannot spool rows in {}: {error}", std::env::temp_dir().display()))
+    Error::from(error)
+        .context(format!("cannot spool rows in {}", std::env::temp_dir().display()))
         .fix("make room there, or set TMPDIR to a folder that has some")
 }

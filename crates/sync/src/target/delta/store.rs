@@ -1,5 +1,7 @@
 //! Whole files under one root, each written at once and durably.
 
+use std::io;
+
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use object_store::local::LocalFileSystem;
@@ -109,9 +111,16 @@ impl Store {
                 failure(ErrorKind::Invalid).fix("create the bucket")
             }
             _ if self.is_remote => failure(ErrorKind::Unreachable),
+            _ if is_for_lack_of_room(&error) => Error::full(failure(ErrorKind::Full).cause()),
             _ => failure(ErrorKind::Failed),
         }
     }
+}
+
+fn is_for_lack_of_room(error: &StoreError) -> bool {
+    let causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
+    let mut system_errors = causes.filter_map(|cause| cause.downcast_ref::<io::Error>());
+    system_errors.any(|cause| Error::from(io::Error::from(cause.kind())).kind() == ErrorKind::Full)
 }
 
 fn parse(path: &str) -> Result<Path> {
