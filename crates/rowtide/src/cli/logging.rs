@@ -1,6 +1,7 @@
 //! The log, on standard error.
 
 use std::fmt::Debug;
+use std::io::Write;
 
 use tracing::field::Field;
 use tracing_subscriber::field::MakeExt;
@@ -19,7 +20,9 @@ pub enum LogFormat {
 }
 
 pub fn start(format: LogFormat) {
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    // A line that a full disk refuses is dropped. To report that on standard error would panic.
+    let log =
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     // The TDS driver logs errors that it also returns, and cannot know that its transport encrypts.
     let filter = Targets::new().with_default(LevelFilter::INFO).with_target("tiberius", LevelFilter::OFF);
     match format {
@@ -44,8 +47,9 @@ pub fn report(error: &rowtide::Error, format: LogFormat) {
             // Only the fix starts a line, whatever names the cause holds.
             let text = error.to_string();
             let (cause, fix) = text.split_at(error.cause().len());
-            eprintln!("error: {}", cause.lines().map(printable).collect::<Vec<_>>().join("\n  "));
-            fix.strip_prefix('\n').inspect(|fix| eprintln!("{}", printable(fix)));
+            let cause = cause.lines().map(printable).collect::<Vec<_>>().join("\n  ");
+            let fix = fix.strip_prefix('\n').map(|fix| printable(fix) + "\n").unwrap_or_default();
+            let _ = write!(std::io::stderr(), "error: {cause}\n{fix}");
         }
     }
 }

@@ -118,3 +118,15 @@ fn logs_are_json_on_request_and_no_name_forges_a_line() {
     let failure = db.rowtide(&["changes", "--log-format", "json"]).stderr;
     assert_eq!(serde_json::from_str::<serde_json::Value>(&failure).unwrap()["level"], "ERROR");
 }
+
+#[test]
+fn a_log_on_a_full_disk_stops_nothing() {
+    let (db, copy) = (Database::sqlite(), Database::sqlite());
+    db.sql(&format!("{ORDERS}; INSERT INTO orders VALUES (1, 'new')"));
+    let exit_code = |table| {
+        let mut sync = db.command(&["sync", table, "--to", copy.url(), "--enable", "cdc", "--once"]);
+        sync.stderr(std::fs::File::create("/dev/full").unwrap()).status().unwrap().code()
+    };
+    assert_eq!((exit_code("orders"), exit_code("missing")), (Some(0), Some(1)));
+    assert_eq!(rows(&copy), "1|new");
+}
