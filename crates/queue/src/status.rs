@@ -27,6 +27,8 @@ pub struct ServerStatus {
     pub tasks: BTreeMap<State, i64>,
     /// When the task that has waited longest for a worker became due.
     pub waiting_since: Option<Timestamp>,
+    /// Tasks that wait for a retry after five attempts or more.
+    pub failing: i64,
     pub workers: Vec<WorkerStatus>,
 }
 
@@ -57,12 +59,15 @@ fn look(db: &mut Connection) -> Result<Status> {
     let (linked, now) = (servers::list(db)?, db.now()?);
     let mut by_key: BTreeMap<_, _> =
         linked.iter().map(|server| (server.key.clone(), ServerStatus::default())).collect();
-    let counts: Vec<(String, State, i64, Timestamp)> =
-        db.query("SELECT server, state, tasks, oldest FROM rowtide.task_counts", &[])?;
-    for (key, state, count, oldest) in counts {
+    let counts: Vec<(String, State, i64, Option<Timestamp>, i64)> =
+        db.query("SELECT server, state, tasks, oldest, failing FROM rowtide.task_counts", &[])?;
+    for (key, state, count, oldest, failing) in counts {
         let server = by_key.entry(key).or_default();
         server.tasks.insert(state, count);
-        if matches!(state, State::Ready | State::Scheduled | State::Recurring) && oldest <= now {
+        server.failing += failing;
+        if matches!(state, State::Ready | State::Scheduled | State::Recurring)
+            && let Some(oldest) = oldest.filter(|oldest| *oldest <= now)
+        {
             server.waiting_since = Some(server.waiting_since.map_or(oldest, |other| other.min(oldest)));
         }
     }
@@ -95,6 +100,12 @@ fn problems(server: &ServerStatus, is_usable: bool) -> Vec<String> {
     } else if is_waiting && server.workers.is_empty() {
         problems.push(format!(
             "tasks wait for {name}, which has no worker; run `rowtide worker --server {name}`"
+        ));
+    }
+    if server.failing > 0 {
+        problems.push(format!(
+            "{name} has tasks that keep failing ({}); see `rowtide task list --state scheduled`",
+            server.failing
         ));
     }
     if let Some(dead) = server.tasks.get(&State::Dead) {

@@ -115,3 +115,30 @@ END $$;
 
 ALTER TABLE rowtide.live_tasks SET (
     autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
+
+-- It appends, since the versions of one counter would pile up behind any old snapshot. Every so many
+-- rows it adds them up, where that can neither wait for another transaction nor fail because of one.
+CREATE FUNCTION rowtide.tally_tasks() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    is_time_to_add boolean;
+BEGIN
+    WITH tallied AS (
+        INSERT INTO rowtide.task_tallies (server, state, tasks)
+        SELECT server, state, CASE TG_OP WHEN 'INSERT' THEN count(*) ELSE -count(*) END
+        FROM moved GROUP BY server, state RETURNING id)
+    SELECT bool_or(id % 1000 = 0) INTO is_time_to_add FROM tallied;
+    IF is_time_to_add AND current_setting('transaction_isolation') = 'read committed' THEN
+        WITH added AS (
+            DELETE FROM rowtide.task_tallies
+            WHERE id = ANY (ARRAY(SELECT id FROM rowtide.task_tallies FOR UPDATE SKIP LOCKED)) RETURNING *)
+        INSERT INTO rowtide.task_tallies (server, state, tasks)
+        SELECT server, state, sum(tasks) FROM added GROUP BY server, state HAVING sum(tasks) <> 0;
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER tally_added AFTER INSERT ON rowtide.finished_tasks REFERENCING NEW TABLE AS moved
+    EXECUTE FUNCTION rowtide.tally_tasks();
+CREATE TRIGGER tally_removed AFTER DELETE ON rowtide.finished_tasks REFERENCING OLD TABLE AS moved
+    EXECUTE FUNCTION rowtide.tally_tasks();

@@ -20,18 +20,20 @@ pub const CHANNEL: &str = "rowtide_tasks";
 
 const FORMAT: Format = Format { part: "queue", migrations: &[create] };
 
-const TABLES: [(&str, Readers); 6] = [
+const TABLES: [(&str, Readers); 7] = [
     ("rowtide.live_tasks", Readers::Nobody),
     ("rowtide.finished_tasks", Readers::Nobody),
+    ("rowtide.task_tallies", Readers::Nobody),
     ("rowtide.task_turns", Readers::Nobody),
     ("rowtide.workers", Readers::Monitors),
     ("rowtide.tasks", Readers::Nobody),
     ("rowtide.task_counts", Readers::Monitors),
 ];
-const FUNCTIONS: [&str; 3] = [
+const FUNCTIONS: [&str; 4] = [
     "rowtide.enqueue(text, text, jsonb, text, text, int, timestamptz, text, text, int, interval, interval, text)",
     "rowtide.claim_tasks(text, bigint, timestamptz, boolean, int, int, bigint, boolean)",
     "rowtide.look_for_tasks(text, bigint, boolean, bigint, boolean)",
+    "rowtide.tally_tasks()",
 ];
 
 /// What a task keeps as it moves between the two tables.
@@ -153,13 +155,15 @@ pub fn install(db: &mut Connection) -> Result<()> {
 pub fn uninstall(db: &mut Connection) -> Result<()> {
     FORMAT.uninstall(db, |db| {
         require_administrator(db)?;
-        if db.engine() == Engine::Postgres {
-            db.batch(&format!("DROP FUNCTION {}", FUNCTIONS.join(", ")))?;
-        }
         db.batch(
             "DROP VIEW rowtide.tasks; DROP VIEW rowtide.task_counts; DROP TABLE rowtide.live_tasks;
-             DROP TABLE rowtide.finished_tasks; DROP TABLE rowtide.task_turns; DROP TABLE rowtide.workers",
-        )
+             DROP TABLE rowtide.finished_tasks; DROP TABLE rowtide.task_tallies;
+             DROP TABLE rowtide.task_turns; DROP TABLE rowtide.workers",
+        )?;
+        match db.engine() {
+            Engine::Postgres => db.batch(&format!("DROP FUNCTION {}", FUNCTIONS.join(", "))),
+            Engine::Sqlite => Ok(()),
+        }
     })
 }
 
@@ -178,10 +182,6 @@ fn create(db: &mut Connection) -> Result<()> {
         ("{bytewise}", engine.pick("COLLATE \"C\"", "")),
         ("{time}", engine.pick("timestamptz", "text")),
     ];
-    db.batch(&fill(sql(db, include_str!("tables.sql")), &types))?;
-    if engine == Engine::Sqlite {
-        return Ok(());
-    }
     let settings = [
         ("{channel}", CHANNEL),
         ("{max attempts}", &NewTask::MAX_ATTEMPTS.to_string()),
@@ -191,6 +191,10 @@ fn create(db: &mut Connection) -> Result<()> {
         ("{argument bytes}", &MAX_ARGUMENT_BYTES.to_string()),
         ("{name bytes}", &MAX_NAME_BYTES.to_string()),
     ];
+    db.batch(&fill(fill(sql(db, include_str!("tables.sql")), &types), &settings))?;
+    if engine == Engine::Sqlite {
+        return db.batch(include_str!("sqlite_tallies.sql"));
+    }
     db.batch(&fill(sql(db, include_str!("functions.sql")), &settings))?;
     TABLES.into_iter().try_for_each(|(table, readers)| share_table(db, table, readers))?;
     FUNCTIONS.into_iter().try_for_each(|function| share_function(db, function, Readers::Nobody))

@@ -63,6 +63,14 @@ CREATE TABLE rowtide.finished_tasks (
     error text
 );
 
+-- How many finished tasks are kept: the sum of these rows, which triggers write.
+CREATE TABLE rowtide.task_tallies (
+    id {generated id},
+    server text {bytewise} NOT NULL,
+    state text {bytewise} NOT NULL,
+    tasks bigint NOT NULL
+);
+
 -- Order keys whose next task could not be made ready, since an enqueuing transaction had locked it.
 CREATE TABLE rowtide.task_turns (server text NOT NULL, order_key text NOT NULL, PRIMARY KEY (server, order_key));
 
@@ -87,9 +95,11 @@ CREATE VIEW rowtide.tasks AS
            max_attempts, enqueued_at, run_at, started_at, finished_at, result, error
     FROM rowtide.finished_tasks;
 
+-- `failing` counts the tasks that wait for a retry after as many attempts as most are given in all.
 CREATE VIEW rowtide.task_counts AS
-    SELECT server, state, count(*) AS tasks, min(run_at) AS oldest, max(run_at) AS newest
+    SELECT server, state, count(*) AS tasks, min(run_at) AS oldest,
+           count(*) FILTER (WHERE attempts >= {max attempts} AND state = 'scheduled') AS failing
     FROM rowtide.live_tasks GROUP BY server, state
     UNION ALL
-    SELECT server, state, count(*), min(finished_at), max(finished_at)
-    FROM rowtide.finished_tasks GROUP BY server, state;
+    SELECT server, state, CAST(sum(tasks) AS bigint), NULL, 0
+    FROM rowtide.task_tallies GROUP BY server, state HAVING sum(tasks) > 0;

@@ -13,9 +13,17 @@ use crate::{Connection, Location, Result};
 
 pub(crate) const QUEUE: Queue = Queue { add, max_change_bytes: MAX_ARGUMENT_BYTES - "[]".len() };
 
+/// About four days' worth. A dead task lets its row's later changes pass, which no outage should cause.
+const MAX_ATTEMPTS: u16 = 100;
+
 fn task(procedure: &Procedure, change: &str) -> NewTask {
     let task = NewTask::new(&procedure.server, Work::Procedure(procedure.name.clone()));
-    NewTask { database: procedure.database.clone(), args: format!("[{change}]"), ..task }
+    NewTask {
+        database: procedure.database.clone(),
+        args: format!("[{change}]"),
+        max_attempts: MAX_ATTEMPTS,
+        ..task
+    }
 }
 
 /// Refuses a request for a queue whose server or procedure is missing, before anything is enabled.

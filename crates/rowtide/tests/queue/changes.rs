@@ -9,6 +9,7 @@ on_both_engines!(
     each_change_is_one_call_although_the_sync_is_killed,
     a_reload_runs_between_the_tasks_before_and_after_it,
     what_cannot_work_is_refused,
+    a_rows_changes_stay_in_order_through_a_long_outage,
 );
 
 const SYNC: [&str; 8] = ["sync", "t", "--name", "s", "--enable", "cdc", "--to", "queue:here/postgres/apply"];
@@ -88,6 +89,24 @@ fn a_reload_runs_between_the_tasks_before_and_after_it(db: &Database) {
     sync_once(db, &[]);
     let keys = "SELECT count(DISTINCT order_key) FROM rowtide.live_tasks";
     assert_eq!(db.connect().query_one::<i64>(keys, &[]).unwrap(), 3, "rows run side by side again");
+}
+
+fn a_rows_changes_stay_in_order_through_a_long_outage(db: &Database) {
+    let remote = set_up(db);
+    insert(db, 1, 1);
+    sync_once(db, &[]);
+    db.sql("UPDATE t SET v = 'last'");
+    sync_once(db, &[]);
+    // As if it had failed for an hour.
+    db.connect().batch("UPDATE rowtide.live_tasks SET attempts = 11 WHERE id = 1").unwrap();
+    remote.sql("ALTER TABLE calls RENAME TO away");
+    let worker = db.spawn_worker(&[]);
+    wait_until("it fails again", || db.task(1).error.is_some());
+    worker.terminate().ok();
+    assert!(db.rowtide(&["status"]).ok().contains("keep failing (1)"));
+    remote.sql("ALTER TABLE away RENAME TO calls");
+    db.rowtide(&["task", "retry", "1"]).ok();
+    assert_equal_once_drained(db, &remote);
 }
 
 fn what_cannot_work_is_refused(db: &Database) {

@@ -4,6 +4,7 @@ mod bad_input;
 mod bloat;
 mod changes;
 mod copies;
+mod counts;
 mod handlers;
 mod keys;
 mod leases;
