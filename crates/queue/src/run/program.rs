@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,11 +48,14 @@ impl Program {
     /// Exit status 0 is success, and standard output the result.
     pub(crate) fn run(&self, attempt: &Attempt) -> Outcome {
         let name = self.path.display();
+        let mut watcher = Watcher::start()
+            .map_err(|error| Failure::new(format!("cannot start /bin/sh, to watch {name}: {error}")))?;
         let mut child = self
             .command(attempt)
             .spawn()
             .map_err(|error| Failure::new(format!("cannot start {name}: {error}")))?;
         let group = Pid::from_child(&child);
+        watcher.watch(group);
         let (input, output, errors) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let asked_to_end = std::sync::OnceLock::new();
         let interrupter = Arc::new(move || {
@@ -93,6 +96,36 @@ impl Program {
             .env("ROWTIDE_TASK_SERVER", &attempt.origin.server.name)
             .env("ROWTIDE_TASK_DATABASE", attempt.database().unwrap_or_default());
         command
+    }
+}
+
+/// A shell that kills a program's process group if this process ends first, however it does: the
+/// shell's input closes then. Else the program could overlap its own next attempt.
+struct Watcher(Child);
+
+impl Watcher {
+    fn start() -> io::Result<Watcher> {
+        let script = r#"read -r group || exit; read -r _; kill -s KILL -- "-$group""#;
+        let mut shell = Command::new("/bin/sh");
+        // In a group of its own, no signal for the worker's group reaches it.
+        shell.args(["-c", script]).env_clear().process_group(0);
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Watcher)
+    }
+
+    fn watch(&mut self, group: Pid) {
+        // If someone has killed the shell, the program runs unwatched.
+        _ = self
+            .0
+            .stdin
+            .as_mut()
+            .map(|input| input.write_all(format!("{}\n", group.as_raw_nonzero()).as_bytes()));
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
     }
 }
 

@@ -64,8 +64,24 @@ fn a_timeout_kills_a_program_that_ignores_signals_and_its_children() {
         assert_error(&db.task(id), &["timed out"]);
         !db.file("child").is_empty()
     });
-    let status = format!("/proc/{}/status", db.file("child").parse::<u32>().unwrap());
-    wait_until("the child has ended", || {
+    await_end(&db.file("child"));
+}
+
+#[test]
+fn a_program_and_its_children_end_with_a_worker_that_is_killed() {
+    let db = Database::sqlite();
+    db.link().enqueue(task("deaf", "{}"));
+    // Its input comes once it is watched.
+    let script = "trap '' TERM HUP; cat; sleep 600 & echo $$ $! > new; mv new processes; wait";
+    let worker = db.spawn_worker(&["--program", &db.script("deaf", script)]);
+    wait_until("the program runs", || !db.file("processes").is_empty());
+    worker.signal("KILL");
+    db.file("processes").split(' ').for_each(await_end);
+}
+
+fn await_end(process: &str) {
+    let status = format!("/proc/{}/status", process.parse::<u32>().unwrap());
+    wait_until("the process has ended", || {
         std::fs::read_to_string(&status).map_or(true, |status| status.contains("zombie"))
     });
 }
