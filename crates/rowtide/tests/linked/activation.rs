@@ -60,3 +60,50 @@ fn only_an_administrator_chooses_the_procedure() {
     owner.ok("CREATE QUEUE own");
     owner.fails("ALTER QUEUE own WITH ACTIVATION (PROCEDURE_NAME = work, MAX_QUEUE_READERS = 1)", 15247);
 }
+
+#[test]
+fn on_the_embedded_server_a_procedure_has_rights_in_its_own_database_only() {
+    let (server, mut admin) = activated(&Database::sqlite(), "PRINT 1", 1);
+    admin.ok("CREATE DATABASE other");
+    admin.ok("USE other; CREATE TABLE secret (n int); INSERT secret VALUES (1); USE shop");
+    let mut owner = Sql::guest(&server, "owner1");
+    admin.ok("ALTER ROLE db_owner ADD MEMBER owner1");
+    let attempts = [
+        "ALTER SERVER ROLE sysadmin ADD MEMBER owner1",
+        "SELECT * FROM other.dbo.secret",
+        "CREATE DATABASE more",
+    ]
+    .map(|text| {
+        format!(
+            "BEGIN TRY EXEC ('{text}') END TRY BEGIN CATCH INSERT done VALUES (ERROR_NUMBER()) END CATCH;"
+        )
+    });
+    owner.ok(&format!(
+        "ALTER PROCEDURE work AS {} INSERT done VALUES (0); RECEIVE * FROM requests",
+        attempts.concat()
+    ));
+    request(&mut admin, &["1"]);
+    wait_until("it has run", || admin.ok("SELECT COUNT(*) FROM done WHERE n = 0") != "0");
+    assert_eq!(admin.ok("SELECT COUNT(DISTINCT n) FROM done WHERE n IN (262, 916, 15247)"), "3");
+
+    admin.ok("CREATE SCHEMA own AUTHORIZATION owner1");
+    admin.ok("CREATE PROCEDURE own.work AS PRINT 1");
+    let refusal = admin.fails("ALTER QUEUE requests WITH ACTIVATION (PROCEDURE_NAME = own.work)", 40514);
+    assert!(refusal.contains("other than dbo"), "{refusal}");
+}
+
+#[test]
+fn on_postgres_nothing_runs_that_a_lesser_role_could_have_written() {
+    let (server, mut admin) = activated(&Database::postgres(), "EXEC helper", 1);
+    admin.ok("CREATE PROCEDURE helper AS INSERT done VALUES (1)");
+    let shop = server.backend.at(server.backend.server().url("shop"));
+    shop.sql("CREATE ROLE clerk; ALTER PROCEDURE work OWNER TO clerk; ALTER PROCEDURE helper OWNER TO clerk");
+    request(&mut admin, &["1"]);
+    for procedure in ["work", "helper"] {
+        let refusal = format!("does not run 'dbo.{procedure}', since its owner clerk");
+        wait_until("it is refused", || server.process.stderr().contains(&refusal));
+        assert_eq!(admin.ok("SELECT COUNT(*) FROM done"), "0");
+        shop.sql(&format!("ALTER PROCEDURE {procedure} OWNER TO app"));
+    }
+    wait_until("it runs", || admin.ok("SELECT COUNT(*) FROM done") != "0");
+}

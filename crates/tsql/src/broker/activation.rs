@@ -13,7 +13,7 @@ use rowtide_model::tsql::{Done, Outcome, Sink, SqlColumn, SqlError, SqlValue};
 use rowtide_queue::dialogs::{self, Catalog, Queue};
 
 use super::bell::Bell;
-use crate::{Canceller, STACK_SIZE, Server};
+use crate::{Canceller, STACK_SIZE, Server, security};
 
 /// What another process defines is found after this long at most.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
@@ -154,6 +154,7 @@ impl Drop for Monitor<'_> {
 
 fn start(server: &Server, database: &str, queue: &Queue, bell: Arc<Bell>) -> Result<Reader> {
     let mut session = server.trusted_session(Some(database))?;
+    security::confine_for_activation(&mut session);
     let (canceller, procedure) =
         (session.canceller(), queue.activation.procedure.clone().unwrap_or_default());
     let mut log =

@@ -8,7 +8,7 @@ use super::define::in_use;
 use super::{changing, now, views};
 use crate::catalog::{Entry, Object};
 use crate::error::{Error, Result};
-use crate::security::not_found;
+use crate::security::{has_other_owner, not_found};
 use crate::syntax::{ObjectKind, ObjectName, QueueOption, SchemaStatement, StatementKind};
 use crate::{Session, linked};
 
@@ -123,12 +123,15 @@ fn store(session: &mut Session, mut queue: Queue, options: &[QueueOption]) -> Re
     Ok(())
 }
 
-/// It will run with this process's own rights, so only someone who has those may choose it.
+/// It will run as `dbo` or as this process's role, so only an administrator may choose it.
 fn procedure(session: &mut Session, name: &ObjectName) -> Result<String> {
     linked::require_administrator(session)?;
     refuse_other_database(session, name)?;
     match session.object(name)? {
         Some(Object::Module(entry)) if entry.kind == ObjectKind::Procedure => {
+            if has_other_owner(session, &entry.schema)? {
+                return Err(Error::unsupported("activation of a procedure that a user other than dbo owns"));
+            }
             Ok(qualified(&entry.schema, &entry.name))
         }
         _ => Err(not_found("procedure", name)),

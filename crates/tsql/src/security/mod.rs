@@ -22,8 +22,8 @@ pub use self::logins::{authenticate, init_sa_password};
 pub use self::password::Passwords;
 pub use self::postgres::require_proof;
 pub use self::rights::{
-    Caller, Remembered, check, find_principal, is_owner, is_sysadmin, may_read_changes, may_read_tracking,
-    require_owner, require_state_view, visible,
+    Caller, Remembered, check, confine_for_activation, find_principal, has_other_owner, is_owner,
+    is_sysadmin, may_read_changes, may_read_tracking, require_owner, require_state_view, visible,
 };
 use crate::Session;
 use crate::error::{Error, Result};

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rowtide_db::{Connection, Engine};
+use rowtide_db::{Connection, Engine, params};
 
 use super::logins::{Login, Logins, SA_ID};
-use super::policy::{CONTROL, OWNERS, Policy, Rights, Scope};
+use super::policy::{CONTROL, DBO, OWNERS, Policy, Rights, Scope};
 use super::store::Document;
 use super::{not_allowed, postgres};
 use crate::Session;
@@ -24,6 +24,8 @@ const LIFETIME: Duration = Duration::from_secs(1);
 pub struct Remembered {
     /// On the embedded server, once the password has been checked.
     pub(super) login_id: Option<u64>,
+    /// The database whose queue has started the session.
+    activated_in: Option<Arc<str>>,
     /// When it was read, and the server's catalog version then.
     as_of: Option<(Instant, u64)>,
     databases: HashMap<Arc<str>, Arc<Standing>>,
@@ -46,12 +48,34 @@ fn remembered(session: &mut Session) -> &mut Remembered {
     if !own.as_of.is_some_and(|(read, known)| known == version && read.elapsed() < LIFETIME) {
         *own = Remembered {
             login_id: own.login_id,
+            activated_in: own.activated_in.take(),
             as_of: Some((Instant::now(), version)),
             ..Remembered::default()
         };
     }
     own.as_of = own.as_of.filter(|_| !has_snapshot);
     own
+}
+
+/// Keeps a trusted session from lending this process's rights to whoever may alter a procedure. On the
+/// embedded server it becomes `dbo` of its database, and nobody elsewhere. PostgreSQL has no change of
+/// role that code cannot undo, so there it runs only what belongs to roles that have those rights.
+pub fn confine_for_activation(session: &mut Session) {
+    if session.server.folder().is_some() {
+        (session.is_trusted, session.login.user) = (false, "##activation##".into());
+    }
+    session.system.rights =
+        Remembered { activated_in: Some(session.database.clone()), ..Remembered::default() };
+}
+
+/// Whether an object is in a schema that a user other than `dbo` owns, on the embedded server.
+pub fn has_other_owner(session: &mut Session, schema: &str) -> Result<bool> {
+    if session.engine() == Engine::Postgres {
+        return Ok(false);
+    }
+    let scope = standing(session)?.schema(schema);
+    let owners = session.look_up(|db| Ok(Policy::load(db)?.schema_owners))?;
+    Ok(owners.iter().any(|(id, owner)| Some(Scope::Schema(*id)) == scope && owner != DBO))
 }
 
 fn is_sa(session: &Session) -> bool {
@@ -67,6 +91,8 @@ pub(super) fn standing(session: &mut Session) -> Result<Arc<Standing>> {
     let login = Logins::of(session)?.0.into_iter().find(|login| Some(login.id) == id);
     let (rights, schemas) =
         session.look_up(|db| Ok((Caller(login.clone()).rights(db)?, catalog::schemas(db)?)))?;
+    let is_activated_here = session.system.rights.activated_in.as_ref() == Some(&database);
+    let rights = if is_activated_here { Rights::of_sysadmin() } else { rights };
     let standing = Arc::new(Standing { login, rights, schemas });
     session.system.rights.databases.insert(database, standing.clone());
     Ok(standing)
@@ -119,10 +145,11 @@ impl Caller {
 
 /// Runs before each execution of a statement, on both engines, so it must be quick.
 pub fn check(session: &mut Session, access: &Access) -> Result<()> {
-    if is_sa(session) {
+    let is_postgres = session.engine() == Engine::Postgres;
+    if is_sa(session) && !(is_postgres && session.system.rights.activated_in.is_some()) {
         return Ok(());
     }
-    if session.engine() == Engine::Postgres {
+    if is_postgres {
         return check_module(session, access);
     }
     let standing = standing(session)?;
@@ -226,9 +253,30 @@ fn check_module(session: &mut Session, access: &Access) -> Result<()> {
         if !session.look_up(|db| postgres::holds(db, right, &entry))? {
             return Err(denied(session, right, &entry));
         }
+        if session.system.rights.activated_in.is_some() {
+            require_trusted_owner(session, &entry)?;
+        }
         session.system.rights.usable.push(key);
     }
     Ok(())
+}
+
+/// Fails if the owner of a PostgreSQL procedure, view or function would gain rights by our running it.
+fn require_trusted_owner(session: &mut Session, entry: &Entry) -> Result<()> {
+    let lesser_owner = "SELECT owner::regrole::text
+        FROM (SELECT relowner FROM pg_class WHERE oid = $1 UNION SELECT proowner FROM pg_proc WHERE oid = $1) AS o (owner)
+        WHERE NOT pg_has_role(owner, current_user, 'MEMBER')";
+    let owner: Option<String> =
+        session.look_up(|db| Ok(db.query_opt(lesser_owner, params![entry.id as u32])?))?;
+    let refusal = |owner| {
+        let message = format!(
+            "Activation does not run '{}.{}', since its owner {owner} lacks the rights of rowtide's role. \
+             Give it to that role with ALTER PROCEDURE or ALTER VIEW … OWNER TO, in PostgreSQL.",
+            entry.schema, entry.name
+        );
+        Err(Error::new(15517, message))
+    };
+    owner.map_or(Ok(()), refusal)
 }
 
 pub fn is_sysadmin(session: &mut Session) -> Result<bool> {
