@@ -9,6 +9,7 @@ mod json_lines;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod meilisearch;
+mod queue;
 mod services;
 mod sql_server;
 mod webhook;
