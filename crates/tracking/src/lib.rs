@@ -38,6 +38,7 @@ pub use patterns::{Tracked, track_all, untrack_all};
 pub use read::{TrackedChange, changes, is_column_in_mask};
 pub use reader::Reader;
 pub use settings::{Retention, RetentionUnit, Settings, settings, turn_off, turn_on};
+pub use sqlite::column_serials;
 pub use status::{Overview, TableOverview, TableStatus, overview, status};
 pub use store::{adopt, notice_restore, uninstall};
 pub use table::{TrackedTable, find, tables};

@@ -132,6 +132,13 @@ pub fn new_columns_read(trigger_sql: &str) -> Vec<String> {
         .collect()
 }
 
+/// The names after a trigger's `UPDATE OF`. SQLite renames them with their columns, and leaves those
+/// of dropped columns standing.
+pub fn updated_columns(trigger_sql: &str) -> Vec<String> {
+    let words = leaves(trigger_sql).into_iter().skip_while(|word| *word != "OF").skip(1);
+    words.take_while(|word| *word != "ON").filter(|word| *word != ",").map(unquote).collect()
+}
+
 fn select_list(columns: &[Option<&str>], read: impl Fn(&str) -> String) -> String {
     columns.iter().map(|column| column.map_or_else(|| "NULL".into(), &read)).collect::<Vec<_>>().join(", ")
 }

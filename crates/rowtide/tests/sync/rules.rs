@@ -56,16 +56,53 @@ fn masks_follow_renames(rig: &Rig) {
 on!([postgres_cdc postgres_tracking sqlite_tracking]: a_hidden_column_stays_hidden_under_the_name_of_a_dropped_one);
 
 fn a_hidden_column_stays_hidden_under_the_name_of_a_dropped_one(rig: &Rig) {
+    for table in ["t", "u"] {
+        rig.source.sql(&format!(
+            "CREATE TABLE {table} (id integer PRIMARY KEY, note text, ssn text); INSERT INTO {table} VALUES (1, 'a', '111')"
+        ));
+    }
+    rig.sync(&["t", "u", "--exclude-columns", "ssn"]);
+    // With a third column, names and places alone would suggest that ssn was merely renamed.
     rig.source.sql(
-        "CREATE TABLE t (id integer PRIMARY KEY, note text, ssn text); INSERT INTO t VALUES (1, 'a', '111')",
+        "ALTER TABLE t DROP note; ALTER TABLE t RENAME ssn TO note; INSERT INTO t VALUES (2, '222');
+         ALTER TABLE u DROP note; ALTER TABLE u RENAME ssn TO note; ALTER TABLE u ADD third text;
+         INSERT INTO u VALUES (2, '222', NULL)",
     );
-    rig.sync(&["t", "--exclude-columns", "ssn"]);
-    rig.source
-        .sql("ALTER TABLE t DROP note; ALTER TABLE t RENAME ssn TO note; INSERT INTO t VALUES (2, '222')");
     rig.sync(&[]);
-    assert_eq!(rig.rows("SELECT id FROM t ORDER BY id"), "1 2");
-    let rows = rig.rows("SELECT * FROM t");
+    assert_eq!(rig.rows("SELECT id FROM t UNION ALL SELECT id FROM u ORDER BY 1"), "1 1 2 2");
+    let rows = rig.rows("SELECT * FROM t; SELECT * FROM u");
     assert!(!rows.contains("111") && !rows.contains("222"), "{rows}");
+}
+
+/// Tracking's own upkeep may run between any two steps, and the sync only after all.
+#[test]
+fn on_sqlite_no_sequence_of_ddl_shows_a_hidden_column() {
+    let (rig, mut random) = (Rig::sqlite_tracking(), fastrand::Rng::with_seed(4));
+    let tables: Vec<_> = (0..30).map(|number| format!("t{number}")).collect();
+    let create = |table| {
+        format!(
+            "CREATE TABLE {table} (id integer PRIMARY KEY, a, b, c, d);
+             INSERT INTO {table} VALUES (1, 'shown', 'secret', 'shown', 'secret');"
+        )
+    };
+    rig.source.sql(&tables.iter().map(create).collect::<String>());
+    rig.sync(&["t*", "--exclude-columns", "b,d"]);
+    let mut db = rig.source.connect();
+    for _ in 0..40 {
+        for table in &tables {
+            let [one, other] = [(); 2].map(|()| random.char('a'..='e'));
+            let steps = [format!("DROP {one}"), format!("ADD {one}"), format!("RENAME {one} TO {other}")];
+            // Most steps name a column that is missing, or there already.
+            let _ =
+                random.bool().then(|| db.batch(&format!("ALTER TABLE {table} {}", steps[random.usize(..3)])));
+        }
+        if random.u8(..10) == 0 {
+            rowtide::tracking::refresh(&mut db).unwrap();
+        }
+    }
+    rig.sync(&[]);
+    let rows = rig.rows(&tables.iter().map(|table| format!("SELECT * FROM {table};")).collect::<String>());
+    assert!(rows.contains("shown") && !rows.contains("secret"), "{rows}");
 }
 
 fn rows_enter_and_leave_a_filter(rig: &Rig) {

@@ -20,6 +20,8 @@ pub(crate) struct KnownTable {
     pub columns: Vec<KnownColumn>,
     /// See [`Source::origin`].
     origin: Option<String>,
+    /// See [`Source::lineage`].
+    lineage: String,
     last_id: u32,
 }
 
@@ -36,6 +38,7 @@ pub(crate) struct KnownColumn {
     pub mask: Mask,
     pub target_name: Option<String>,
     source_id: i32,
+    serial: Option<u32>,
 }
 
 impl KnownTable {
@@ -49,6 +52,7 @@ impl KnownTable {
             known_since: jiff::Timestamp::now().as_microsecond(),
             columns: Vec::new(),
             origin: None,
+            lineage: String::new(),
             last_id: 0,
         };
         table.follow(source, false);
@@ -59,11 +63,13 @@ impl KnownTable {
     pub fn follow(&mut self, source: &Source, is_restricted: bool) -> Vec<String> {
         let before = std::mem::take(&mut self.columns);
         let has_ids = self.origin.is_some() && self.origin == source.origin;
+        let checks_serials = is_restricted && self.lineage == source.lineage;
         let mut notices = Vec::new();
         for (place, column) in source.columns.iter().enumerate() {
             let known = match has_ids {
                 true => before.iter().find(|known| known.source_id == column.id),
                 false => namesake(&before, source, place)
+                    .filter(|known| !(checks_serials && is_impostor(&before, known, column)))
                     .or_else(|| presumed_renamed(&before, &source.columns, place, is_restricted)),
             };
             let known = known.cloned().unwrap_or_else(|| {
@@ -82,11 +88,14 @@ impl KnownTable {
                     mask: Mask::None,
                     target_name: None,
                     source_id: 0,
+                    serial: None,
                 }
             });
-            self.columns.push(KnownColumn { name: column.name.clone(), source_id: column.id, ..known });
+            let (name, source_id, serial) = (column.name.clone(), column.id, column.serial);
+            self.columns.push(KnownColumn { name, source_id, serial, ..known });
         }
         self.origin.clone_from(&source.origin);
+        self.lineage.clone_from(&source.lineage);
         notices
     }
 
@@ -121,6 +130,15 @@ fn namesake<'a>(before: &'a [KnownColumn], source: &Source, place: usize) -> Opt
     let mut rivals = earlier.chain(later).filter(|known| known.is_hidden());
     let known = &before[old_place];
     (known.is_hidden() || rivals.all(|rival| is_among(&now[..place], rival))).then_some(known)
+}
+
+/// Whether serials show that a column is another than the shown one whose name it has.
+fn is_impostor(before: &[KnownColumn], namesake: &KnownColumn, column: &SourceColumn) -> bool {
+    let is_other = match namesake.serial {
+        Some(_) => column.serial != namesake.serial,
+        None => column.serial.is_some() && before.iter().any(|known| known.serial == column.serial),
+    };
+    is_other && !namesake.is_hidden()
 }
 
 /// With no ids, a new name in the place of one that has gone looks like a rename. It may as well be a

@@ -79,6 +79,7 @@ fn source(db: &mut Connection, detail: Detail) -> Result<Source> {
         // After some changes of type, only text holds the old values too.
         type_name: if column.storage_type == "text" { "text".into() } else { column.portable_type.clone() },
         may_hide_values: false,
+        serial: None,
         collation: None,
         native: None,
     };

@@ -116,6 +116,8 @@ pub(crate) struct Source {
 #[derive(Clone, Debug)]
 pub(crate) struct SourceColumn {
     pub id: i32,
+    /// Where ids do not outlast DDL: a number that no other column has within the source's lineage.
+    pub serial: Option<u32>,
     pub name: String,
     pub declared_type: String,
     /// The portable type in which it is read.
@@ -193,6 +195,7 @@ impl Source {
             declared_type: column.declared_type.clone(),
             type_name: column.portable_type.clone(),
             may_hide_values: true,
+            serial: None,
             collation: None,
             native: None,
         };

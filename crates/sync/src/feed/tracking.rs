@@ -51,6 +51,9 @@ fn source(db: &mut Connection, table: TrackedTable) -> Result<Source> {
         // With no ids, a rename cannot be told from a new column, nor two columns that swap names.
         let names = source.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join("\0");
         source.rewrite_marks = [names.clone(), names];
+        for (column, serial) in source.columns.iter_mut().zip(tracking::column_serials(db, &table)?) {
+            column.serial = serial;
+        }
     }
     Ok(Source { id: table.id, lineage: format!("tracking {}", table.id), detail: Arc::new(table), ..source })
 }

@@ -4,6 +4,7 @@
 //! snapshot ends at a commit, so no version that it is given splits one.
 
 mod cleanup;
+mod serials;
 mod triggers;
 mod upkeep;
 pub(crate) mod witness;
@@ -12,6 +13,7 @@ use rowtide_db::sqlite::{BLIND, INSTANT, NUMBER};
 use rowtide_db::{Connection, Error, ErrorKind, Result, params, quote};
 
 pub(crate) use self::cleanup::{first_change_after, forget, newest_before, purge};
+pub use self::upkeep::column_serials;
 pub(crate) use self::upkeep::{attach, detach, id_on, inspect, locate, update};
 use crate::TrackedTable;
 use crate::source::KeyPart;

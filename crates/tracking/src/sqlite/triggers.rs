@@ -8,7 +8,7 @@
 use rowtide_db::sqlite::triggers::TriggerPlan;
 use rowtide_db::{Connection, Result, quote};
 
-use super::log_name;
+use super::{log_name, serials};
 use crate::TrackedTable;
 
 const TAKE_VERSION: &str = "UPDATE rowtide_tracking_counter SET version = version + 1;";
@@ -87,6 +87,7 @@ pub(super) fn create(db: &mut Connection, table: &TrackedTable) -> Result<String
         trigger("before_insert", "BEFORE INSERT", candidates(false)),
         trigger("before_update", &format!("BEFORE {}", plan.colliding_update()), candidates(true)),
         plan.create_guard_index(&format!("{prefix}guard")) + ";",
+        serials::create_trigger(table),
     ];
     for column in table.source.columns.iter().filter(|column| table.tracks_columns && !column.is_generated) {
         // As in SQL Server, setting a key column stands for all columns.

@@ -5,17 +5,19 @@ use rowtide_db::{Connection, Error, Result, params, quote};
 use rowtide_model::TableName;
 use serde::{Deserialize, Serialize};
 
+use super::serials::Serials;
 use super::{counter, log_name, triggers};
 use crate::TrackedTable;
 use crate::table::Condition;
 
 /// What the triggers were written for.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Shape {
     own_objects: Vec<String>,
     /// Each unique index by its statement, which outlasts DROP COLUMN, and by the numbers of its
     /// columns, which outlast renames.
     unique_indexes: Vec<(String, Option<String>)>,
+    serials: Serials,
 }
 
 /// What the triggers are on now, if they are still there.
@@ -35,12 +37,25 @@ pub(crate) fn id_on(db: &mut Connection, name: &TableName) -> Result<Option<i32>
         .filter(|_| name.schema.eq_ignore_ascii_case("main")))
 }
 
-pub(crate) fn inspect(db: &mut Connection, table: &TrackedTable) -> Result<Condition> {
-    let stored: String =
+/// On SQLite, a number for each of a table's columns that outlasts renames and is never given to
+/// another. A column has none if it is new since the last [`crate::refresh`], or may be.
+pub fn column_serials(db: &mut Connection, table: &TrackedTable) -> Result<Vec<Option<u32>>> {
+    stored_shape(db, table)?.serials.find(db, table)
+}
+
+/// It is empty until the table's first triggers are made.
+fn stored_shape(db: &mut Connection, table: &TrackedTable) -> Result<Shape> {
+    let stored: Option<String> =
         db.query_one("SELECT shape FROM rowtide.tracked_tables WHERE id = $1", params![table.id])?;
-    let stored: Shape = serde_json::from_str(&stored)
-        .map_err(|error| Error::failed(format!("what is stored about {} is damaged: {error}", table.name)))?;
-    let now = shape(db, table)?;
+    stored
+        .map_or_else(|| Ok(Shape::default()), |stored| serde_json::from_str(&stored))
+        .map_err(|error| Error::failed(format!("what is stored about {} is damaged: {error}", table.name)))
+}
+
+pub(crate) fn inspect(db: &mut Connection, table: &TrackedTable) -> Result<Condition> {
+    let stored = stored_shape(db, table)?;
+    let serials = stored.serials.renewed(db, table)?;
+    let now = shape(db, table, serials)?;
     let is_known = |(statement, columns): &(String, Option<String>)| {
         stored
             .unique_indexes
@@ -63,9 +78,8 @@ pub(crate) fn inspect(db: &mut Connection, table: &TrackedTable) -> Result<Condi
 /// Creates the logs and the triggers, and returns the version from which they see everything.
 pub(crate) fn attach(db: &mut Connection, tables: &[TrackedTable]) -> Result<i64> {
     for table in tables {
-        detach(db, table.id)?;
-        db.batch(&triggers::create_log(table))?;
-        create_triggers(db, table)?;
+        db.batch(&format!("DROP TABLE IF EXISTS {}; {}", log_name(table.id), triggers::create_log(table)))?;
+        replace_triggers(db, table)?;
     }
     counter(db)
 }
@@ -75,8 +89,7 @@ pub(crate) fn update(db: &mut Connection, table: &TrackedTable) -> Result<()> {
         // Column ids may have shifted, and a new column's updates were not noted.
         db.batch(&format!("UPDATE {} SET columns = NULL WHERE columns IS NOT NULL", log_name(table.id)))?;
     }
-    drop_triggers(db, table.id)?;
-    create_triggers(db, table)
+    replace_triggers(db, table)
 }
 
 pub(crate) fn detach(db: &mut Connection, id: i32) -> Result<()> {
@@ -84,10 +97,12 @@ pub(crate) fn detach(db: &mut Connection, id: i32) -> Result<()> {
     db.batch(&format!("DROP TABLE IF EXISTS {}", log_name(id)))
 }
 
-fn create_triggers(db: &mut Connection, table: &TrackedTable) -> Result<()> {
+fn replace_triggers(db: &mut Connection, table: &TrackedTable) -> Result<()> {
+    let serials = stored_shape(db, table)?.serials.renewed(db, table)?;
+    drop_triggers(db, table.id)?;
     let statements = triggers::create(db, table)?;
     db.batch(&statements)?;
-    let shape = serde_json::json!(shape(db, table)?).to_string();
+    let shape = serde_json::json!(shape(db, table, serials)?).to_string();
     db.execute("UPDATE rowtide.tracked_tables SET shape = $2 WHERE id = $1", params![table.id, shape])
         .map(drop)
 }
@@ -100,7 +115,7 @@ fn drop_triggers(db: &mut Connection, id: i32) -> Result<()> {
     own.iter().try_for_each(|(kind, name)| db.batch(&format!("DROP {kind} {}", quote(name))))
 }
 
-fn shape(db: &mut Connection, table: &TrackedTable) -> Result<Shape> {
+fn shape(db: &mut Connection, table: &TrackedTable, serials: Serials) -> Result<Shape> {
     let (name, prefix) = (&table.name.table, triggers::prefix(table.id));
     let schema = Schema::of_table(db, name)?;
     let mut own_objects: Vec<_> =
@@ -115,7 +130,7 @@ fn shape(db: &mut Connection, table: &TrackedTable) -> Result<Shape> {
     for (index, _) in &mut unique_indexes {
         *index = schema.statement(name, index).unwrap_or_default().into();
     }
-    Ok(Shape { own_objects, unique_indexes })
+    Ok(Shape { own_objects, unique_indexes, serials })
 }
 
 /// An AFTER trigger that is newer than ours fires first. `RAISE(IGNORE)` and `RAISE(FAIL)` then keep the

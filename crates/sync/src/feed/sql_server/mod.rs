@@ -43,6 +43,7 @@ fn source(name: &TableName, columns: &[&Column], key: Vec<usize>) -> Source {
         declared_type: column.declared_type(),
         type_name: column.portable_type().unwrap_or_else(|| "text".into()),
         may_hide_values: true,
+        serial: None,
         collation: None,
         native: Some((*column).clone()),
     };
