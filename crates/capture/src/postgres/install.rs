@@ -33,6 +33,7 @@ pub(crate) fn install(db: &mut Connection) -> Result<()> {
             share_function(db, &signature, callers)?;
         }
     }
+    share_table(db, "rowtide.readable_ddl", Readers::Everyone)?;
     share_table(db, "rowtide.signal_prefix", Readers::Nobody)?;
     share_table(db, "rowtide.watched", Readers::Nobody)?;
     // Most managed services allow this without a superuser, each in its own way. So just try.
@@ -47,10 +48,7 @@ pub(crate) fn install(db: &mut Connection) -> Result<()> {
 }
 
 pub(crate) fn uninstall(db: &mut Connection) -> Result<()> {
-    db.batch(
-        "DROP EVENT TRIGGER IF EXISTS rowtide_ddl; DROP EVENT TRIGGER IF EXISTS rowtide_drop;
-         DROP POLICY readers ON rowtide.ddl",
-    )?;
+    db.batch("DROP EVENT TRIGGER IF EXISTS rowtide_ddl; DROP EVENT TRIGGER IF EXISTS rowtide_drop")?;
     let functions = [signatures(db, READING)?, signatures(db, WATCHING)?].concat();
     db.batch(&format!(
         "DROP FUNCTION {}; DROP TABLE rowtide.signal_prefix, rowtide.watched",

@@ -24,7 +24,7 @@ record! {
 /// The DDL of all instances that the session may read, in an inclusive range, oldest first.
 pub fn ddl_history(db: &mut Connection, from: Lsn, to: Lsn) -> Result<Vec<DdlEvent>> {
     db.query(
-        "SELECT instance_id, lsn, happened_at, command, changes_type, changes_values FROM rowtide.ddl
+        "SELECT instance_id, lsn, happened_at, command, changes_type, changes_values FROM rowtide.readable_ddl
          WHERE lsn BETWEEN $1 AND $2 ORDER BY lsn, instance_id, place",
         params![from, to],
     )

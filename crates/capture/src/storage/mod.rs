@@ -14,13 +14,13 @@ use crate::{jobs, postgres, sqlite};
 
 pub(crate) const FORMAT: Format = Format { part: "capture", migrations: &[create] };
 
-/// Names and positions are as public as the catalog. Row security guards the DDL's text.
+/// Names and positions are as public as the catalog. The DDL's text is read through `readable_ddl`.
 const TABLES: [(&str, Readers); 10] = [
     ("rowtide.capture_state", Readers::Everyone),
     ("rowtide.instances", Readers::Everyone),
     ("rowtide.instance_columns", Readers::Everyone),
     ("rowtide.transactions", Readers::Everyone),
-    ("rowtide.ddl", Readers::Everyone),
+    ("rowtide.ddl", Readers::Nobody),
     ("rowtide.gaps", Readers::Everyone),
     ("rowtide.capture_patterns", Readers::Monitors),
     ("rowtide.jobs", Readers::Monitors),
@@ -68,17 +68,21 @@ fn create(db: &mut Connection) -> Result<()> {
     TABLES.iter().try_for_each(|(table, readers)| share_table(db, table, *readers))?;
     state::create(db)?;
     jobs::create(db)?;
-    views::create(db)?;
     match engine {
-        Engine::Postgres => postgres::install(db),
-        Engine::Sqlite => sqlite::install(db),
+        Engine::Postgres => postgres::install(db)?,
+        Engine::Sqlite => {
+            db.batch("CREATE VIEW rowtide.readable_ddl AS SELECT * FROM rowtide.ddl")?;
+            sqlite::install(db)?
+        }
     }
+    views::create(db)
 }
 
 /// Drops all that `create` made. Nothing cascades, so no object of the user's goes with it.
 pub(crate) fn drop_all(db: &mut Connection) -> Result<()> {
     let engine = db.engine();
     views::drop_all(db)?;
+    db.batch("DROP VIEW IF EXISTS rowtide.readable_ddl")?;
     match engine {
         Engine::Postgres => postgres::uninstall(db)?,
         Engine::Sqlite => sqlite::uninstall(db)?,

@@ -82,7 +82,7 @@ impl View {
                 "lsn AS ddl_lsn",
                 "happened_at AS ddl_time",
             ],
-            from: "rowtide.ddl JOIN rowtide.instances i ON i.id = instance_id ORDER BY lsn, instance_id, place",
+            from: "rowtide.readable_ddl JOIN rowtide.instances i ON i.id = instance_id ORDER BY lsn, instance_id, place",
             order: "ddl_lsn",
         },
         View {

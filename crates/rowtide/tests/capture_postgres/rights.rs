@@ -110,6 +110,8 @@ fn a_role_that_bypasses_row_security_is_held_to_its_grants_all_the_same() {
     db.sql("CREATE ROLE staff; GRANT SELECT ON t TO staff; CREATE ROLE bob LOGIN IN ROLE staff");
     db.sql("ALTER ROLE ann BYPASSRLS");
     ann.read_whole_range().fails_with(&["permission denied"]);
+    assert_eq!(ann.line("SELECT count(*) FROM cdc.ddl_history"), "0");
+    ann.try_sql("TABLE rowtide.ddl").fails_with(&["permission denied"]);
     db.capture();
     ann.try_sql("TABLE cdc.public_t_CT").fails_with(&["permission denied"]);
     assert_reads(&db.as_role("bob"));

@@ -24,7 +24,9 @@ BEGIN
         WHERE id = instance AND rowtide.holds_rights(me.oid, instance) AND NOT row_security_active(source_id::oid));
 END $$;
 
-CREATE POLICY readers ON rowtide.ddl FOR SELECT USING (rowtide.may_read_changes(instance_id));
+-- A view holds against BYPASSRLS, as a policy would not. With no policy, pg_read_all_data is kept out too.
+CREATE VIEW rowtide.readable_ddl WITH (security_barrier) AS
+    SELECT * FROM rowtide.ddl WHERE rowtide.may_read_changes(instance_id);
 ALTER TABLE rowtide.ddl ENABLE ROW LEVEL SECURITY;
 
 CREATE FUNCTION sys.fn_cdc_increment_lsn(lsn_value bytea) RETURNS bytea
