@@ -73,7 +73,7 @@ fn fingerprint(db: &mut Connection) -> Result<String> {
 }
 
 fn compare(db: &mut Connection) -> Result<Probe> {
-    slot::publish(db)?;
+    slot::mend_publication(db)?;
     let (mut probe, mut wanted) = (Probe::default(), Vec::new());
     for source in sources(db)? {
         let today: Option<Shape> =

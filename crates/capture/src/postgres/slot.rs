@@ -70,7 +70,7 @@ pub(crate) fn accept_failover(db: &mut Connection) -> Result<()> {
 pub(super) fn create(db: &mut Connection) -> Result<u64> {
     drop(db)?;
     // First: a slot that meets changes from before its publication fails on them for ever.
-    publish(db)?;
+    publish(db, |_| Ok(true))?;
     let failover = if db.postgres().version() >= 17 { ", failover => true" } else { "" };
     let create = format!(
         "SELECT (lsn - '0/0')::int8 FROM pg_create_logical_replication_slot(rowtide.slot_name(), 'pgoutput'{failover})"
@@ -103,8 +103,13 @@ pub(super) fn create(db: &mut Connection) -> Result<u64> {
     }
 }
 
-/// Makes the publication, or puts its options right.
-pub(super) fn publish(db: &mut Connection) -> Result<()> {
+/// Puts the publication right, unless it is gone because someone is just disabling the last table.
+pub(super) fn mend_publication(db: &mut Connection) -> Result<()> {
+    publish(db, |db| db.query_one("SELECT is_logging FROM rowtide.capture_state FOR SHARE", &[]))
+}
+
+/// Puts the publication's options right, or makes it if it is missing and `is_wanted`.
+fn publish(db: &mut Connection, is_wanted: fn(&mut Connection) -> Result<bool>) -> Result<()> {
     // From 18 on, a table under FULL refuses updates unless its generated columns are published.
     let generated = if db.postgres().version() >= 18 { ", publish_generated_columns = stored" } else { "" };
     let options = format!(
@@ -115,6 +120,9 @@ pub(super) fn publish(db: &mut Connection) -> Result<()> {
         Some(true) => Ok(()),
         Some(false) => db.batch(&format!("ALTER PUBLICATION rowtide SET {options}")),
         None => db.transaction(|db| {
+            if !is_wanted(db)? {
+                return Ok(());
+            }
             let owner: String = db.query_one(
                 "SELECT nspowner::regrole::text FROM pg_namespace WHERE nspname = 'rowtide'",
                 &[],

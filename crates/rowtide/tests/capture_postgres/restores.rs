@@ -157,6 +157,14 @@ fn after_uninstall_the_schema_is_as_it_was() {
 }
 
 #[test]
+fn a_late_look_at_the_catalog_brings_no_publication_back() {
+    let db = captured(T);
+    db.rowtide(&["disable", "--all"]).ok();
+    rowtide::capture::jobs::log_end(&mut db.connect()).unwrap();
+    assert_eq!(db.line("SELECT count(*) FROM pg_publication"), "0");
+}
+
+#[test]
 fn a_copy_can_be_uninstalled_without_harm_to_its_original() {
     let db = with_history();
     let copy = db.sibling("copy");

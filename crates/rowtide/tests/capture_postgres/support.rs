@@ -131,8 +131,9 @@ pub trait Shorthand {
         let dump = self.dump(&["--schema-only"]);
         // These lines hold a random key.
         let schema: Vec<_> = dump.lines().filter(|line| !line.starts_with('\\')).collect();
-        let outside =
-            "SELECT slot_name FROM pg_replication_slots UNION ALL SELECT rolname FROM pg_roles ORDER BY 1";
+        // A temporary slot goes with the session that is still reading from it.
+        let outside = "SELECT slot_name FROM pg_replication_slots WHERE NOT temporary
+                       UNION ALL SELECT rolname FROM pg_roles ORDER BY 1";
         schema.join("\n") + &self.line(outside)
     }
 }
