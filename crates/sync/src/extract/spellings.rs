@@ -101,11 +101,11 @@ impl Extraction {
             return Ok(());
         }
         let (owner, lead) = (owner(table), self.lead());
-        for (column, bound) in [("began", began), ("ended", min_valid_version.unwrap_or(0))] {
-            let delete =
-                format!("DELETE FROM {} WHERE owner = {owner} AND {column} < {bound}", table_in(home));
-            home.batch(&delete)?;
-        }
+        let (table, oldest) = (table_in(home), min_valid_version.unwrap_or(0));
+        home.batch(&format!(
+            "DELETE FROM {table} WHERE owner = {owner} AND began < {began};
+             DELETE FROM {table} WHERE owner = {owner} AND began = {began} AND ended < {oldest}"
+        ))?;
         let part =
             |(in_shape, &in_source): (&usize, &usize)| (in_shape - lead, self.native(in_source).clone());
         let key = self.shape.key.iter().zip(&self.source.key).map(part).collect();
