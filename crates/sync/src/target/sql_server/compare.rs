@@ -36,9 +36,8 @@ impl<'a> Comparison<'a> {
         };
         let table = if table.is_history() { table.without_event_columns() } else { table };
         let key = table.key().map(definition).collect::<Vec<_>>().join(", ");
-        server.batch(&format!(
-            "DROP TABLE IF EXISTS {SEEN}; CREATE TABLE {SEEN} ({key}, __$flaw varchar(1024) NULL)"
-        ))?;
+        server.batch(&format!("DROP TABLE IF EXISTS {SEEN}"))?;
+        server.batch(&format!("CREATE TABLE {SEEN} ({key}, __$flaw varchar(1024) NULL)"))?;
         server.batch(&format!("CREATE INDEX seen_key ON {SEEN} ({})", list("", table.key())))?;
         Ok(Comparison { server, table, current })
     }

@@ -222,9 +222,10 @@ impl Table {
             let written = columns.iter().enumerate().map(|(place, column)| write(place, column));
             written.collect::<Vec<_>>().join(", ")
         };
+        // Microsoft warns against dropping and creating a table in one batch.
+        server.batch(&format!("DROP TABLE IF EXISTS {name}; DROP TABLE IF EXISTS {sent}"))?;
         server.batch(&format!(
-            "DROP TABLE IF EXISTS {name}; CREATE TABLE {name} ({});
-             DROP TABLE IF EXISTS {sent}; CREATE TABLE {sent} ({})",
+            "CREATE TABLE {name} ({}); CREATE TABLE {sent} ({})",
             each(|_, column| definition(column)),
             each(|place, column| format!("c{place} {} NULL", column.carrier())),
         ))?;
