@@ -138,7 +138,9 @@ impl Column {
             (Value::Bytes(bytes), _) => sql::bytes(bytes),
             (Value::Bool(flag), _) => u8::from(*flag).to_string(),
             // With a space, the order of month and day would depend on the login's language.
-            (Value::Text(text), "datetime" | "smalldatetime") => sql::text(&text.replace(' ', "T")),
+            (Value::Text(text), "datetime" | "smalldatetime" | "datetime2" | "datetimeoffset") => {
+                sql::text(&text.replace(' ', "T"))
+            }
             (Value::Text(text), _) if self.is_text() => format!("({}){}", sql::text(text), self.collate()),
             (other, _) => sql::text(&other.to_string()),
         };
