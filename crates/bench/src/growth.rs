@@ -17,8 +17,7 @@ type Workload = fn(&Database, &Database, u64) -> Vec<Timing>;
 
 fn growth(settings: &Settings) {
     for host in [server(), Database::sqlite()] {
-        for (unit, size, workload) in [("rows", 30_000, many_rows as Workload), ("tables", 100, many_tables)]
-        {
+        for (unit, size, workload) in [("rows", 30_000, many_rows as Workload), ("tables", 50, many_tables)] {
             let size = settings.scaled(size);
             let [small, large] = [size, 10 * size].map(|size| {
                 let [source, target] =

@@ -1,5 +1,6 @@
 //! What tracking keeps in the database: installing it, adopting a copy, and removing it.
 
+use rowtide_db::sqlite::Schema;
 use rowtide_db::state::binding::{self, Standing};
 use rowtide_db::state::{Format, Readers, require_administrator, share_table};
 use rowtide_db::{Connection, Engine, Error, ErrorKind, Result};
@@ -35,8 +36,10 @@ pub(crate) fn exclusively<T>(
 ) -> Result<T> {
     db.transaction(|db| {
         require_administrator(db)?;
-        db.query::<i32>(db.engine().pick("SELECT id FROM rowtide.tracking FOR UPDATE", "SELECT 1"), &[])?;
-        work(db)
+        match db.engine() {
+            Engine::Postgres => db.batch("SELECT FROM rowtide.tracking FOR UPDATE").and_then(|()| work(db)),
+            Engine::Sqlite => Schema::with_room(db, work),
+        }
     })
 }
 

@@ -5,6 +5,7 @@ mod enable;
 pub(crate) mod patterns;
 mod plan;
 
+use rowtide_db::sqlite::Schema;
 use rowtide_db::state::{binding, may_administer, require_administrator};
 use rowtide_db::{Connection, Engine, Result};
 
@@ -62,7 +63,7 @@ fn require_control(db: &mut Connection) -> Result<()> {
 /// transaction: a slot is made outside of any, and each table's lock should be brief.
 fn exclusively<T>(db: &mut Connection, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
     if db.engine() == Engine::Sqlite {
-        return db.transaction(work);
+        return Schema::with_room(db, |db| db.transaction(work));
     }
     db.batch("SELECT pg_advisory_lock(hashtext('rowtide'), hashtext('configure capture'))")?;
     let outcome = work(db);

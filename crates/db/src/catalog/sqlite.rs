@@ -3,6 +3,7 @@
 use rowtide_model::TableName;
 
 use super::{Column, Table, TableKind, UniqueIndex, column_type};
+use crate::sqlite::Schema;
 use crate::{Connection, Engine, Result, params};
 
 fn entry((name, kind): (String, String)) -> (TableName, TableKind) {
@@ -14,32 +15,43 @@ fn entry((name, kind): (String, String)) -> (TableName, TableKind) {
     (TableName::new("main", name), kind)
 }
 
-/// Each table's and view's name and type. Only `pragma_table_list` knows which tables belong to a virtual
-/// one, but it compiles every view.
-fn listing(db: &mut Connection) -> Result<&'static str> {
+pub(super) fn list(db: &mut Connection) -> Result<Vec<(TableName, TableKind)>> {
+    // Only `pragma_table_list` knows which tables belong to a virtual one, but it compiles every view.
     let has_virtual = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'table' AND rootpage = 0)";
-    Ok(match db.query_one(has_virtual, &[])? {
+    let listing = match db.query_one(has_virtual, &[])? {
         true => "SELECT name, type FROM pragma_table_list WHERE schema = 'main'",
         false => "SELECT name, type FROM sqlite_schema WHERE type IN ('table', 'view')",
-    })
-}
-
-pub(super) fn list(db: &mut Connection) -> Result<Vec<(TableName, TableKind)>> {
-    let listing = listing(db)?;
+    };
     Ok(db.query(listing, &[])?.into_iter().map(entry).collect())
 }
 
+/// One entry of the [`list`].
+fn look_up(db: &mut Connection, table: &str) -> Result<Option<(TableName, TableKind)>> {
+    let schema = Schema::of_table(db, table)?;
+    let Some((name, kind)) = schema.name_and_type(table) else { return Ok(None) };
+    // A virtual table's own tables have its name and a suffix.
+    let is_shadow_like = match name.rsplit_once('_') {
+        Some((owner, _)) => Schema::of_table(db, owner)?.is_virtual(owner),
+        None => false,
+    };
+    if !is_shadow_like && !schema.is_virtual(name) {
+        return Ok(Some(entry((name.into(), kind.into()))));
+    }
+    let listed = "SELECT name, type FROM pragma_table_list($1) WHERE schema = 'main'";
+    Ok(db.query_opt(listed, params![name])?.map(entry))
+}
+
 pub(super) fn describe(db: &mut Connection, name: &TableName) -> Result<Option<Table>> {
-    let named = format!("{} AND name = $1 COLLATE NOCASE AND lower($2) = 'main'", listing(db)?);
-    let found = db.query_opt(&named, params![&name.table, &name.schema])?;
-    let Some((name, kind)) = found.map(entry) else { return Ok(None) };
+    let found = look_up(db, &name.table)?.filter(|_| name.schema.eq_ignore_ascii_case("main"));
+    let Some((name, kind)) = found else { return Ok(None) };
     let mut table = Table { id: 0, name, kind, columns: Vec::new(), unique_indexes: Vec::new() };
     // A virtual table's module may be one that only the application has.
     if kind != TableKind::External {
         table.unique_indexes = unique_indexes(db, &table.name.table)?;
         table.columns = columns(db, &table.name.table)?;
     }
-    Ok(Some(table))
+    // No query finds a table whose name is not UTF-8.
+    Ok(Some(table).filter(|table| kind == TableKind::External || !table.columns.is_empty()))
 }
 
 fn columns(db: &mut Connection, table: &str) -> Result<Vec<Column>> {

@@ -67,6 +67,15 @@ impl Schema {
         Ok(Schema::from_entries(db.query(some, crate::params![table])?).into())
     }
 
+    /// Runs `ddl` with a cache that can hold the schema, all of which SQLite reads for each statement.
+    pub fn with_room<T>(db: &mut Connection, ddl: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        let usual: i64 = db.query_one("PRAGMA cache_size", &[])?;
+        db.batch("PRAGMA cache_size = -64000")?;
+        let outcome = ddl(db);
+        let restored = db.batch(&format!("PRAGMA cache_size = {usual}"));
+        outcome.and_then(|result| restored.map(|()| result))
+    }
+
     fn kept(db: &Connection, version: i64) -> Option<Arc<Schema>> {
         let (kept_version, schema) = db.sqlite().schema.as_ref()?;
         (*kept_version == version).then(|| schema.clone())
@@ -82,6 +91,16 @@ impl Schema {
 
     fn entries(&self, table: &str) -> impl Iterator<Item = &Entry> {
         self.0.get(&table.to_ascii_lowercase()).into_iter().flatten()
+    }
+
+    /// How the schema spells a table's name, and whether it is a `table` or a `view`.
+    pub(crate) fn name_and_type(&self, table: &str) -> Option<(&str, &str)> {
+        let created = self.entries(table).find(|entry| matches!(&*entry.kind, "table" | "view"))?;
+        Some((&created.name, &created.kind))
+    }
+
+    pub(crate) fn is_virtual(&self, table: &str) -> bool {
+        self.entries(table).any(|entry| entry.sql.starts_with("CREATE VIRTUAL TABLE"))
     }
 
     /// The names of the table and of its triggers and indexes.
