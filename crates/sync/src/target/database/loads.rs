@@ -12,7 +12,22 @@ use super::{history, ledger, list};
 use crate::shape::{Form, meta};
 use crate::target::{Place, Sweep};
 
+/// To rename a table, SQLite parses its whole schema several times. So few rows are quicker to copy.
+const FEW_ROWS: usize = 10_000;
+
 pub(super) fn begin(db: &mut Connection, table: &Table) -> Result<()> {
+    let schema = &table.name.schema;
+    // IF NOT EXISTS would still need the right to create schemas.
+    if table.engine == Engine::Postgres
+        && db.execute("SELECT FROM pg_namespace WHERE nspname = $1", params![schema])? == 0
+    {
+        db.batch(&format!("CREATE SCHEMA {}", quote(schema)))?;
+    }
+    db.batch(&super::staging::recreate(table.sql(Place::Load), &definition(table)))
+}
+
+/// What follows a new table's name in `CREATE TABLE`.
+fn definition(table: &Table) -> String {
     let (engine, form) = (table.engine, table.shape.form);
     let mut parts = table.definitions(&table.all_places());
     if form != Form::Events {
@@ -21,19 +36,11 @@ pub(super) fn begin(db: &mut Connection, table: &Table) -> Result<()> {
     if form == Form::SoftDelete {
         parts.push(format!("{} {}", quote(meta::DELETED_AT), engine.pick("timestamptz", "TEXT")));
     }
-    match engine {
-        Engine::Sqlite if form == Form::Events => {}
-        // SQLite cannot add a key later.
-        Engine::Sqlite => parts.push(format!("PRIMARY KEY ({})", list("", table.key()))),
-        // IF NOT EXISTS would still need the right to create schemas.
-        Engine::Postgres => {
-            let schema = &table.name.schema;
-            if db.execute("SELECT FROM pg_namespace WHERE nspname = $1", params![schema])? == 0 {
-                db.batch(&format!("CREATE SCHEMA {}", quote(schema)))?;
-            }
-        }
+    // SQLite cannot add a key later.
+    if engine == Engine::Sqlite && form != Form::Events {
+        parts.push(format!("PRIMARY KEY ({})", list("", table.key())));
     }
-    db.batch(&super::staging::recreate(table.sql(Place::Load), &format!("({})", parts.join(", "))))
+    format!("({})", parts.join(", "))
 }
 
 /// An index is quicker to build at the end than row by row.
@@ -81,7 +88,14 @@ pub(super) fn end(db: &mut Connection, sync: &str, table: &Table, sweep: Sweep) 
 
 pub(super) fn rename(db: &mut Connection, table: &Table) -> Result<()> {
     let TableName { schema, table: name } = &table.name;
-    db.batch(&format!("ALTER TABLE {} RENAME TO {}", table.sql(Place::Load), quote(name)))?;
+    let (load, real) = (table.sql(Place::Load), table.sql(Place::Table));
+    let is_small = format!("SELECT NOT EXISTS (SELECT 1 FROM {load} LIMIT 1 OFFSET {FEW_ROWS})");
+    if table.engine == Engine::Sqlite && db.query_one(&is_small, &[])? {
+        let definition = definition(table);
+        return db
+            .batch(&format!("CREATE TABLE {real} {definition}; INSERT INTO {real} SELECT * FROM {load}"));
+    }
+    db.batch(&format!("ALTER TABLE {load} RENAME TO {}", quote(name)))?;
     if table.engine == Engine::Postgres && table.shape.form != Form::Events {
         let index = |name: String| table.engine.table(&TableName::new(schema, name));
         let (old, new) = (index(format!("{LOAD_PREFIX}{}_pkey", table.tag)), format!("{name}_pkey"));
