@@ -167,3 +167,23 @@ fn any_postgres_client_has_the_whole_interface() {
         .try_sql("SELECT * FROM sys.changetable_public_t(4)")
         .fails_with(&["above the current version 3"]);
 }
+
+#[test]
+fn row_versions_that_nobody_has_recorded_cost_one_pass_over_the_log() {
+    let database = Database::postgres();
+    database.sql("CREATE TABLE t (id int PRIMARY KEY)");
+    database.rowtide(&["track", "t"]).ok();
+    for first in [100, 200, 300] {
+        database.sql(&format!("INSERT INTO t SELECT generate_series({first}, {first} + 99)"));
+    }
+    let mut client = database.client();
+    client.sql("BEGIN");
+    let versions = "SELECT sys_change_version, min(t.id), count(*)
+                    FROM t, sys.changetable_version_public_t(t.id) GROUP BY 1 ORDER BY 1";
+    assert_eq!(client.sql(versions), "1|100|100\n2|200|100\n3|300|100");
+    let reads = client.sql(
+        "SELECT pg_stat_get_xact_tuples_fetched(indexrelid) FROM pg_index
+                            WHERE indrelid = 'rowtide.tracking_log'::regclass",
+    );
+    assert!((300..2000).contains(&reads.parse::<u32>().unwrap()), "{reads}");
+}

@@ -51,9 +51,7 @@ BEGIN
     END IF;
     RETURN QUERY
     SELECT version, context FROM (
-        SELECT coalesce(rowtide.tracking_version_of(xid),
-                        (SELECT version FROM rowtide.tracking_pending() AS pending WHERE pending.xid = entry.xid)) AS version,
-               at, context
+        SELECT coalesce(rowtide.tracking_version_of(xid), rowtide.tracking_pending_version(xid)) AS version, at, context
         FROM unnest(entries) AS entry OFFSET 0) AS changes
     WHERE version > baseline ORDER BY version DESC, at DESC LIMIT 1;
 END $$;

@@ -119,6 +119,22 @@ BEGIN
          ORDER BY top, version LIMIT 1));
 END $$;
 
+-- The version of a pending commit. A query may ask for each of its rows, so the answers are kept for its
+-- duration, as the lowest version and then `,xid=version` for each commit that has a higher one.
+CREATE FUNCTION rowtide.tracking_pending_version(writer xid8) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    moment text := statement_timestamp()::text || pg_current_snapshot() || ';';
+    known text := current_setting('rowtide.pending_versions', true);
+BEGIN
+    IF starts_with(known, moment) IS NOT TRUE THEN
+        SELECT concat(moment, min(version), string_agg(concat(',', xid, '=', version), '') FILTER (WHERE version > lowest))
+        INTO known FROM (SELECT *, min(version) OVER () AS lowest FROM rowtide.tracking_pending()) AS pending;
+        PERFORM set_config('rowtide.pending_versions', known, true);
+    END IF;
+    known := coalesce(nullif(split_part(known, concat(',', writer, '='), 2), ''), split_part(known, ';', 2));
+    RETURN nullif(split_part(left(known, 21), ',', 1), '');
+END $$;
+
 -- The version of the caller's snapshot, without recording it.
 CREATE FUNCTION rowtide.tracking_version() RETURNS bigint LANGUAGE plpgsql STABLE :pinned AS $$
 BEGIN
