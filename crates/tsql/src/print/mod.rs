@@ -7,6 +7,7 @@ mod aggregate;
 mod change;
 mod expression;
 mod locking;
+mod lookup;
 mod query;
 mod types;
 
@@ -72,6 +73,8 @@ struct Printer {
     group_keys: Vec<(Expr, String)>,
     /// The sources that SQLite reads out of JSON, since it has no `LATERAL`.
     applied: HashSet<usize>,
+    /// The sources that SQLite is to index, as [`lookup`] explains.
+    looked_up: HashSet<usize>,
     /// What is being printed is computed only if a condition holds.
     is_conditional: bool,
     /// Columns are printed with no source.
@@ -94,6 +97,7 @@ impl Printer {
             tables: Vec::new(),
             group_keys: Vec::new(),
             applied: HashSet::new(),
+            looked_up: HashSet::new(),
             is_conditional: false,
             is_one_table: false,
             is_stored: false,

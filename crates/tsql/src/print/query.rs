@@ -6,7 +6,7 @@ use rowtide_db::Engine;
 use rowtide_model::tsql::SqlType;
 
 use super::expression::Compared;
-use super::{Parameter, Printer, fill, postgres_type};
+use super::{Parameter, Printer, fill, lookup, postgres_type};
 use crate::catalog::{Column, Storage, Table};
 use crate::error::{Error, Result};
 use crate::extension::{Host, Rows};
@@ -31,6 +31,9 @@ pub(super) enum Items {
 
 impl Printer {
     pub(super) fn query(&mut self, query: &Query, items: Items) -> Result<String> {
+        if query.is_correlated && !self.is_postgres() {
+            self.looked_up.extend(lookup::unindexed_source(query));
+        }
         let stored = match &query.body {
             Body::Select(select) if !select.is_distinct || items == Items::Stored => {
                 return self.select(select, items);
@@ -242,7 +245,8 @@ impl Printer {
         }
         let relation = match &source.relation {
             Relation::Table(table, hints) if self.is_local(&table.database) => {
-                self.hinted_table(source.id, table, *hints)
+                let sql = self.hinted_table(source.id, table, *hints);
+                if self.looked_up.contains(&source.id) { lookup::as_derived_table(table, &sql) } else { sql }
             }
             Relation::Table(_, hints) if hints.skips_locked => {
                 return Err(Error::unsupported("READPAST on a table of a second database in one query"));

@@ -48,3 +48,17 @@ fn they_serve_points_and_ranges(database: &Database) {
         assert_eq!(found, format!("{count}\nfew"), "{filter}");
     }
 }
+
+/// A scan would meet other rows than the match, and divide by zero.
+#[test]
+fn sqlite_indexes_a_heap_in_which_each_row_is_looked_up() {
+    let database = Database::sqlite();
+    let mut client = Client::new(&server(&database), None);
+    client.sql(TABLE);
+    client.sql("SELECT name, amount INTO #seen FROM t WHERE step = 1");
+    let is_seen = "1 / IIF(s.name = t.name, 1, 0) = 1 AND s.name = UPPER(t.name)";
+    let missing = format!("SELECT COUNT(*) FROM t WHERE NOT EXISTS (SELECT * FROM #seen s WHERE {is_seen})");
+    assert_eq!(client.sql(&missing), "2500");
+    let equal = format!("SELECT COUNT(*) FROM t WHERE amount = (SELECT amount FROM #seen s WHERE {is_seen})");
+    assert_eq!(client.sql(&equal), "2500");
+}
