@@ -31,6 +31,11 @@ const KEYWORDS: [(&str, &str); 15] = [
     ("sslkey", "PGSSLKEY"),
 ];
 
+/// Variables with which libpq would choose the server. They may be ignored only if the URL chooses it.
+const OTHER_SERVERS: [&str; 2] = ["PGSERVICE", "PGHOSTADDR"];
+/// Variables with which libpq would refuse some servers.
+const OTHER_CHECKS: [&str; 4] = ["PGSSLCRL", "PGSSLCRLDIR", "PGREQUIREAUTH", "PGREQUIREPEER"];
+
 /// How to reach and log in to one database. It prints without its password.
 #[derive(Clone)]
 pub struct Settings {
@@ -66,6 +71,12 @@ impl Settings {
     /// Reads what follows `postgres://`, looking variables up with `variable`.
     pub(crate) fn parse(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Settings> {
         let mut given = split_url(url)?;
+        let is_chosen = given.contains_key("host") && given.contains_key("dbname");
+        let mut unread = OTHER_CHECKS.iter().chain(OTHER_SERVERS.iter().filter(|_| !is_chosen));
+        if let Some(name) = unread.find(|name| variable(name).is_some_and(|value| !value.is_empty())) {
+            return Err(Error::invalid(format!("{name} is set, but rowtide cannot do what it asks"))
+                .fix(format!("unset {name}, and name the host and the database in the URL")));
+        }
         for (keyword, name) in KEYWORDS {
             if let Some(value) = variable(name).filter(|value| !value.is_empty()) {
                 given.entry(keyword).or_insert(value);
@@ -291,6 +302,16 @@ mod tests {
             assert_eq!(parse(url).unwrap().to_string(), shown);
         }
         assert_eq!(parse("bo:p%40s@s@localhost").unwrap().password.unwrap(), "p@s@s");
+    }
+
+    #[test]
+    fn a_variable_that_would_choose_or_check_the_server_is_not_ignored() {
+        let is_refused =
+            |url, set: &str| Settings::parse(url, |name| (name == set).then(|| "x".into())).is_err();
+        assert!(is_refused("ann@/shop", "PGSERVICE"));
+        assert!(is_refused("ann@localhost", "PGHOSTADDR"));
+        assert!(is_refused("ann@localhost/shop", "PGSSLCRL"));
+        assert!(!is_refused("ann@localhost/shop", "PGSERVICE"));
     }
 
     #[test]
