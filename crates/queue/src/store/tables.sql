@@ -98,7 +98,7 @@ CREATE VIEW rowtide.tasks AS
 -- `failing` counts the tasks that wait for a retry after as many attempts as most are given in all.
 CREATE VIEW rowtide.task_counts AS
     SELECT server, state, count(*) AS tasks, min(run_at) AS oldest,
-           count(*) FILTER (WHERE attempts >= {max attempts} AND state = 'scheduled') AS failing
+           count(CASE WHEN attempts >= {max attempts} AND state = 'scheduled' THEN 1 END) AS failing
     FROM rowtide.live_tasks GROUP BY server, state
     UNION ALL
     SELECT server, state, CAST(sum(tasks) AS bigint), NULL, 0
