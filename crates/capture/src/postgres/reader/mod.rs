@@ -28,7 +28,7 @@ use crate::{SCANNED, instances};
 /// How long a scan waits for its first transaction, and for the rest of one that has begun.
 const PATIENCE: Duration = Duration::from_millis(100);
 
-/// How long a scan waits for its next transaction when the log is known to hold more. A job that is
+/// How long a scan may wait for further transactions when the log is known to hold more. A job that is
 /// limited to a few scans must not spend them on the pauses of a busy server.
 const PATIENCE_BEFORE_MARK: Duration = Duration::from_secs(2);
 
@@ -105,22 +105,24 @@ impl Reader {
             || self.feed.fill(patience)? > 0 && self.decode(db)?)
     }
 
-    /// Whether the scan has another transaction to read.
-    fn has_more(&mut self, db: &mut Connection) -> Result<bool> {
-        let mut waiting_since = None;
-        while !self.await_transaction(db, waiting_since.map_or(Duration::ZERO, |_| PATIENCE))? {
+    /// Whether the scan that began at `started` has another transaction to read.
+    fn has_more(&mut self, db: &mut Connection, pulse: &mut Pulse, started: Instant) -> Result<bool> {
+        let mut patience = Duration::ZERO;
+        while !self.await_transaction(db, patience)? {
             let is_expected = self.mark.is_some() && self.feed.is_streaming();
-            if !is_expected || waiting_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE_BEFORE_MARK
-            {
+            if !is_expected || started.elapsed() > PATIENCE_BEFORE_MARK {
                 return Ok(false);
             }
+            pulse.beat(db)?;
+            patience = PATIENCE;
         }
         Ok(true)
     }
 
     /// Decodes whole transactions for as long as they keep coming. Returns whether `maxtrans` ended that.
     fn read_transactions(&mut self, db: &mut Connection, pulse: &mut Pulse, maxtrans: u32) -> Result<bool> {
-        while self.has_more(db)? {
+        let started = Instant::now();
+        while self.has_more(db, pulse, started)? {
             while !self.decode(db)? {
                 self.feed.fill(PATIENCE)?;
                 pulse.beat(db)?;
