@@ -16,6 +16,7 @@ const MOUNT_AND_RUN: &str = r#"set -e
         mount -t tmpfs -o "size=$0" tmpfs "$disk"
     done
     ip link set lo up
+    touch "$TMPDIR/mounted"
     unshare --map-user=65534 --map-group=65534 "$@"
     exit"#;
 
@@ -43,7 +44,7 @@ pub fn run_again_with_disks(test: &str, duration: Duration) {
         .envs([(FOLDER, folder.path()), ("TMPDIR", folder.path())])
         .status()
         .expect("the soak needs unshare, of util-linux");
-    assert!(folder.path().join("sources").exists(), "the soak needs the right to make user namespaces");
+    assert!(folder.path().join("mounted").exists(), "the soak needs the right to mount in a user namespace");
     assert!(status.success(), "the soak has failed");
     assert!(folder.path().join("rowtide.toml").exists(), "there is no test {test}");
 }
