@@ -37,6 +37,20 @@ impl Lease {
         })
     }
 
+    /// For a second PostgreSQL session that the holder works in: ends those of earlier holders. A frozen
+    /// one's would keep its snapshot and its table locks, and so hold up DDL and capture.
+    pub fn succeed_in(db: &mut Connection, name: &str) -> Result<()> {
+        if db.engine() == Engine::Sqlite {
+            return Ok(());
+        }
+        let name = format!("{name} at work");
+        for earlier in holders(db, &name)? {
+            unless_denied(db.execute("SELECT pg_terminate_backend($1)", params![earlier]))?;
+        }
+        db.execute("SELECT pg_advisory_lock_shared(hashtext('rowtide'), hashtext($1))", params![name])
+            .map(drop)
+    }
+
     /// Whether a live process holds the lease.
     pub fn is_held(db: &mut Connection, name: &str) -> Result<bool> {
         match db.engine() {
@@ -112,14 +126,23 @@ fn lock_session(db: &mut Connection, name: &str) -> Result<bool> {
          WHERE pid = $1 AND wait_event_type = 'Client' AND state_change < clock_timestamp() - $2 * interval '1 ms'",
         params![holder, silence],
     );
+    unless_denied(ended).map(|()| false)
+}
+
+/// Another role's session is not ours to end.
+fn unless_denied(ended: Result<u64>) -> Result<()> {
     match ended {
         Err(error) if error.kind() != ErrorKind::Denied => Err(error),
-        _ => Ok(false),
+        _ => Ok(()),
     }
 }
 
 fn holder(db: &mut Connection, name: &str) -> Result<Option<i32>> {
-    db.query_opt(
+    Ok(holders(db, name)?.pop())
+}
+
+fn holders(db: &mut Connection, name: &str) -> Result<Vec<i32>> {
+    db.query(
         "SELECT pid FROM pg_locks
          WHERE locktype = 'advisory' AND granted AND objsubid = 2
            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())

@@ -33,7 +33,8 @@ fn one_process_runs_every_part_of_several_databases_and_ends_cleanly() {
     let ended = TdsServer::of(served.process, shop.clone()).process.terminate();
     ended.ok();
     assert!(!ended.stderr.contains("ERROR"), "{}", ended.stderr);
-    assert_eq!(shop.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"), "0");
+    let locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'";
+    wait_until("its sessions have ended", || shop.sql(locks) == "0");
 }
 
 #[test]

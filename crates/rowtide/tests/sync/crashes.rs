@@ -182,3 +182,25 @@ fn a_twin_that_froze_in_its_transaction_is_thrown_out(rig: &Rig) {
     rig.await_rows("SELECT v FROM t WHERE id = 2", "b");
     assert_eq!(rig.history(), "2|1|a 2|2|b");
 }
+
+#[test]
+fn a_frozen_sync_loses_its_table_locks_to_the_one_that_takes_over() {
+    let rig = Rig::postgres_tracking();
+    rig.source.sql(&format!("{TABLE} CREATE TABLE u (id integer PRIMARY KEY)"));
+    rig.sync(&["t", "u"]);
+    let frozen = rig.spawn(&[]);
+    rig.source.sql("INSERT INTO t VALUES (1, 'a')");
+    rig.await_rows("SELECT id FROM t", "1");
+
+    let mut holder = rig.source.client();
+    holder.sql("BEGIN; LOCK t");
+    let waiting = "SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass AND NOT granted";
+    rig.source.sql("INSERT INTO u VALUES (1)");
+    wait_until("the sync waits for the table", || rig.source.sql(waiting) != "0");
+    frozen.signal("STOP");
+    holder.sql("COMMIT");
+
+    let _heir = rig.spawn(&[]);
+    rig.await_rows("SELECT id FROM u", "1");
+    rig.source.sql("SET lock_timeout = '90s'; ALTER TABLE t ADD n int");
+}

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rowtide_db::state::Lease;
 use rowtide_db::{Error, ErrorKind, Result, Stop, Value};
 
-use super::Job;
 use super::courier::Courier;
 use super::goal::Goal;
 use super::keeper::Keeper;
 use super::state::{self, Live, States, TableState};
+use super::{Job, lease_name};
 use crate::definition::{Definition, Mode};
 use crate::extract::{Chunker, Extraction, Portion};
 use crate::feed::{Backlog, Feed, Position};
@@ -98,6 +99,9 @@ impl<'a, U: Upstream> Session<'a, U> {
         stop: &'a Stop,
     ) -> Result<Session<'a, U>> {
         let mut db = U::connect(job)?;
+        if U::IS_HOME {
+            Lease::succeed_in(db.home(), &lease_name(&job.name))?;
+        }
         let mut target = job.target.open(job, stop)?;
         let source_id = db.id()?;
         let checkpoint = target.claim(&Claimant {
