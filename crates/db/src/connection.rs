@@ -185,6 +185,13 @@ impl Connection {
         self.within(self.engine().pick("BEGIN", "BEGIN IMMEDIATE"), work)
     }
 
+    /// A [`Connection::transaction`] that takes locks which other processes need, and waits for nothing
+    /// but its own statements. If this process freezes in it, PostgreSQL ends the session.
+    pub fn brief_transaction<T>(&mut self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '7s'";
+        self.within(self.engine().pick(begin, "BEGIN IMMEDIATE"), work)
+    }
+
     /// Runs `work` on one unchanging view of the database, or joins the open transaction.
     pub fn snapshot<T>(&mut self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         self.within(self.engine().pick("BEGIN ISOLATION LEVEL REPEATABLE READ", "BEGIN"), work)

@@ -103,7 +103,7 @@ pub(crate) fn store(
     change: impl FnOnce(&mut Connection, Option<Definition>) -> Result<Definition>,
 ) -> Result<Stored> {
     require_administrator(db)?;
-    db.transaction(|db| {
+    db.brief_transaction(|db| {
         db.batch(db.engine().pick("LOCK TABLE rowtide.syncs IN SHARE ROW EXCLUSIVE MODE", ""))?;
         let stored = find(db, name)?.map(|sync| sync.definition);
         let definition = json::write(&change(db, stored)?);
@@ -132,7 +132,7 @@ pub(crate) fn update(
 /// Stores how far a sync has come, and holds cleanup back there.
 pub(crate) fn report(db: &mut Connection, name: &str, progress: &Progress) -> Result<()> {
     let now = db.now()?;
-    db.transaction(|db| {
+    db.brief_transaction(|db| {
         let update = "UPDATE rowtide.syncs SET progress = $2, error = NULL, reported_at = $3 WHERE name = $1";
         if db.execute(update, params![name, json::write(progress), now])? == 0 || progress.elsewhere.is_some()
         {
@@ -198,7 +198,7 @@ pub fn remove(db: &mut Connection, name: &str, tables: &[String]) -> Result<()> 
         return update(db, &name, change).map(drop);
     }
     require_administrator(db)?;
-    db.transaction(|db| {
+    db.brief_transaction(|db| {
         db.execute("DELETE FROM rowtide.syncs WHERE name = $1", params![&name])?;
         dead_letters::forget(db, &name, None)?;
         definition.tables.values().try_for_each(|table| spellings::forget(db, table))?;

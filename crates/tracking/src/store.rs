@@ -34,7 +34,7 @@ pub(crate) fn exclusively<T>(
     db: &mut Connection,
     work: impl FnOnce(&mut Connection) -> Result<T>,
 ) -> Result<T> {
-    db.transaction(|db| {
+    db.brief_transaction(|db| {
         require_administrator(db)?;
         match db.engine() {
             Engine::Postgres => db.batch("SELECT FROM rowtide.tracking FOR UPDATE").and_then(|()| work(db)),

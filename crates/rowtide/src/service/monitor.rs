@@ -133,10 +133,17 @@ impl Monitor {
 }
 
 fn look(location: &Location, kept: &mut Option<Connection>) -> Result<Status> {
-    let mut db = kept.take().map_or_else(|| location.connect(), Ok)?;
+    let mut db = kept.take().map_or_else(|| connect(location), Ok)?;
     let status = crate::status(&mut db)?;
     *kept = Some(db);
     Ok(status)
+}
+
+/// Were this process to freeze in the middle of a look, its locks would keep another's DDL waiting.
+fn connect(location: &Location) -> Result<Connection> {
+    let mut db = location.connect()?;
+    db.batch(db.engine().pick("SET idle_in_transaction_session_timeout = '7s'", ""))?;
+    Ok(db)
 }
 
 impl Watched {

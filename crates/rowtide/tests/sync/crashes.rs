@@ -204,3 +204,24 @@ fn a_frozen_sync_loses_its_table_locks_to_the_one_that_takes_over() {
     rig.await_rows("SELECT id FROM u", "1");
     rig.source.sql("SET lock_timeout = '90s'; ALTER TABLE t ADD n int");
 }
+
+#[test]
+fn a_sync_that_freezes_while_it_stores_its_definition_holds_up_no_other() {
+    let rig = Rig::postgres_tracking();
+    rig.source.sql(TABLE);
+    let frozen = rig.spawn(&["t"]);
+    rig.source.sql("INSERT INTO t VALUES (1, 'a')");
+    rig.await_rows("SELECT id FROM t", "1");
+
+    let mut holder = rig.source.client();
+    holder.sql("BEGIN; LOCK rowtide.syncs IN SHARE MODE");
+    rig.source.sql("ALTER TABLE t ADD n int");
+    let waiting = "SELECT count(*) FROM pg_locks WHERE mode = 'ShareRowExclusiveLock' AND NOT granted";
+    wait_until("the sync waits for its registry", || rig.source.sql(waiting) != "0");
+    frozen.signal("STOP");
+    holder.sql("COMMIT");
+
+    let _heir = rig.spawn(&["t"]);
+    rig.source.sql("INSERT INTO t VALUES (2, 'b', 0)");
+    rig.await_rows("SELECT id FROM t ORDER BY id", "1 2");
+}

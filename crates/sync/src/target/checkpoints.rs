@@ -76,7 +76,7 @@ impl Claim {
             return Err(other_source(sync));
         }
         let session = end_predecessor(db, sync)?;
-        db.transaction(|db| {
+        db.brief_transaction(|db| {
             let fence = db.query_one(
                 "INSERT INTO rowtide.checkpoints AS c VALUES ($1, $2, 1, $3, 'null', '')
                  ON CONFLICT (name) DO UPDATE SET fence = c.fence + 1, session = $3 RETURNING fence",

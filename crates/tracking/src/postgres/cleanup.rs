@@ -39,7 +39,7 @@ fn purge_under(db: &mut Connection, log_id: i32, version: i64, stop: &Stop) -> R
     // Each batch starts where the last one ended, not at the dead entries before it.
     let (mut removed, mut from) = (0, ("0".to_owned(), 0));
     while !stop.is_requested() {
-        let batch: Option<(String, i64, i64)> = db.transaction(|db| {
+        let batch: Option<(String, i64, i64)> = db.brief_transaction(|db| {
             db.batch("SET LOCAL enable_sort = off")?;
             db.query_opt(
                 "WITH gone AS (
