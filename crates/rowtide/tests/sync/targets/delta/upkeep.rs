@@ -100,9 +100,12 @@ fn optimize_runs_beside_the_sync() {
     for _ in 0..5 {
         let files = || trial.destination.call("describe", "t", &[])["files"].as_u64();
         wait_until("there are files to compact", || files() > Some(3));
-        trial.destination.call("compact", "t", &[]);
+        trial.destination.call("optimize", "t", &[]);
     }
     drop(writers);
+    trial.await_equal(&sync);
+    trial.destination.call("compact", "t", &[]);
+    trial.source.sql("INSERT INTO t (v) VALUES ('after the vacuum')");
     trial.await_equal(&sync);
     assert_eq!(trial.destination.count("t").to_string(), trial.source.sql("SELECT count(*) FROM t"));
     assert!(!sync.stderr().contains("try again"), "{}", sync.stderr());

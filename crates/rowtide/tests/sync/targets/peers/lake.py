@@ -14,11 +14,15 @@ def query(table, sql):
     return [dict(zip(columns, row)) for row in zip(*columns.values())]
 
 
-def compact(table):
+def optimize(table):
     # Each commit of the sync that comes in between costs a try.
-    patient = CommitProperties(max_commit_retries=10_000)
-    table.optimize.compact(commit_properties=patient)
-    table.vacuum(0, enforce_retention_duration=False, dry_run=False, commit_properties=patient)
+    table.optimize.compact(commit_properties=CommitProperties(max_commit_retries=10_000))
+
+
+def compact(table):
+    """Needs a quiet table: a vacuum's last commit gives up after 15 tries, whatever it is told."""
+    optimize(table)
+    table.vacuum(0, enforce_retention_duration=False, dry_run=False)
 
 
 def describe(table):
@@ -49,6 +53,7 @@ functions = {
     "query": query,
     "count": lambda table: query(table, "SELECT count(*) AS n FROM orders")[0]["n"],
     "describe": describe,
+    "optimize": optimize,
     "compact": compact,
     "checkpoint": DeltaTable.create_checkpoint,
     "set": lambda table, properties: table.alter.set_table_properties(properties),
