@@ -16,7 +16,9 @@ def query(table, sql):
 
 def optimize(table):
     # Each commit of the sync that comes in between costs a try.
-    table.optimize.compact(commit_properties=CommitProperties(max_commit_retries=10_000))
+    table.optimize.compact(
+        commit_properties=CommitProperties(max_commit_retries=10_000)
+    )
 
 
 def compact(table):
