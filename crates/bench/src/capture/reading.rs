@@ -5,9 +5,10 @@ use std::process::Stdio;
 use rowtide::Stop;
 use rowtide::capture::read::{self, AllFilter, Selection};
 use rowtide::capture::{instances, jobs};
+use rowtide_db::Engine;
 use rowtide_testkit::Database;
 
-use crate::measure::{Settings, figure, seconds, server};
+use crate::measure::{Settings, capture_and_settle, figure, seconds, server};
 
 pub fn reading(settings: &Settings) {
     let rows = settings.scaled(500_000);
@@ -24,7 +25,10 @@ pub fn reading(settings: &Settings) {
             db.sql(write);
             db.rowtide(&["capture", "--once"]).ok();
         }
-        db.sql(engine.pick("VACUUM ANALYZE", "PRAGMA optimize"));
+        match engine {
+            Engine::Postgres => capture_and_settle(&db),
+            Engine::Sqlite => drop(db.sql("PRAGMA optimize")),
+        }
         let mut connection = db.connect();
         let (instance, last) =
             (instances(&mut connection).unwrap().remove(0), read::max_lsn(&mut connection).unwrap());
